@@ -1,0 +1,1 @@
+//! A replicated commit log that runs stream jobs.

@@ -1,0 +1,1 @@
+//! A Logmill node: replication, controller, coordinators and task runtime.

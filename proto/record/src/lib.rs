@@ -1,0 +1,1 @@
+//! Record batches, serdes and the partitioner of Logmill.

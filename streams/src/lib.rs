@@ -1,0 +1,1 @@
+//! Stream and table jobs for Logmill.

@@ -1,0 +1,1 @@
+//! Cluster tests, the simulator and interop suites.
