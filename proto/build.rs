@@ -1,2 +1,24 @@
-//! Generates the gRPC code.
-fn main() {}
+//! Generates the gRPC code from `protos/`, with no `protoc` to install.
+
+use std::{env, error::Error, fs, path::PathBuf};
+
+use protox::prost::Message;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo:rerun-if-changed=protos");
+    let mut files = fs::read_dir("protos/logmill/v1")?
+        .map(|entry| Ok(entry?.path()))
+        .collect::<Result<Vec<_>, std::io::Error>>()?;
+    files.retain(|file| file.extension().is_some_and(|extension| extension == "proto"));
+    files.sort();
+
+    let descriptors = protox::compile(files, ["protos"])?;
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
+    tonic_prost_build::configure()
+        .bytes(".")
+        .btree_map(".")
+        .codec_path("crate::Codec")
+        .compile_fds(descriptors)?;
+    Ok(())
+}

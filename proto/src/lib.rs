@@ -1,1 +1,21 @@
-//! The gRPC API of Logmill.
+//! The gRPC API of Logmill: generated messages, clients and servers, and error codes.
+//!
+//! The `.proto` files under `protos/` are the contract. Messages gain fields over time, so build them
+//! with `..Default::default()`. Rust programs normally use `logmill-client` instead.
+
+mod codec;
+mod error;
+
+pub use codec::Codec;
+
+/// Version 1 of the API.
+#[allow(missing_docs, clippy::all, reason = "generated code")]
+pub mod v1 {
+    tonic::include_proto!("logmill.v1");
+}
+
+/// The encoded descriptors of the `.proto` files, for gRPC reflection.
+pub const FILE_DESCRIPTOR_SET: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// The largest gRPC message that a node takes or sends.
+pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
