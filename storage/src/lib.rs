@@ -39,6 +39,8 @@ mod reader;
 mod segment;
 mod snapshot;
 mod terms;
+#[cfg(test)]
+mod tests;
 
 pub use clean::{CleanJob, CleanPolicy, Cleaned, Compaction, Verdict};
 pub use entry::{Checkpoint, Entry, EntryHeader, HardState, MAX_ORIGIN_BYTES, MAX_PAYLOAD_BYTES};

@@ -1,0 +1,106 @@
+//! What only real files, maps and threads can show.
+
+use std::sync::mpsc;
+
+use super::*;
+
+fn create_on_disk(dir: &Path, segment_bytes: u64) -> Log {
+    Log::create(Arc::new(OsFs), dir, config(segment_bytes), Checkpoint::default(), HardState::default())
+        .unwrap()
+}
+
+#[test]
+fn borrowed_bytes_outlive_truncation_trimming_and_destruction() {
+    let parent = tempfile::tempdir().unwrap();
+    let dir = parent.path().join("log");
+    let mut log = create_on_disk(&dir, 1 << 20);
+    ["kept", "old"].iter().for_each(|text| append_text(&mut log, text));
+    let borrowed = all_entries(&log);
+
+    log.truncate(2).unwrap();
+    append_text(&mut log, "new");
+    assert_eq!(texts(&log), ["kept", "new"]);
+    clean(&mut log, Some(0), None).unwrap();
+    drop(log);
+    Log::destroy(&OsFs, &dir).unwrap();
+    assert!(Log::list(&OsFs, parent.path()).unwrap().is_empty());
+    assert_eq!([&borrowed[0].payload, &borrowed[1].payload], ["kept", "old"]);
+}
+
+#[test]
+fn a_file_cut_at_any_byte_of_its_tail_opens() {
+    let parent = tempfile::tempdir().unwrap();
+    let dir = parent.path().join("log");
+    let mut log = create_on_disk(&dir, 1 << 20);
+    append_text(&mut log, "first");
+    let first_end = log.reader().size_bytes() as usize;
+    append_text(&mut log, "second");
+    let end = log.reader().size_bytes() as usize;
+    drop(log);
+    let (segment, state) = (files(&OsFs, &dir, ".log").remove(0), dir.join("state"));
+    let (whole, unmarked) = (std::fs::read(&segment).unwrap(), std::fs::read(&state).unwrap());
+    for at in first_end..=end {
+        std::fs::write(&segment, &whole[..at]).unwrap();
+        std::fs::write(&state, &unmarked).unwrap();
+        let (log, _) = Log::open(Arc::new(OsFs), &dir, LogConfig::default()).unwrap();
+        assert_eq!(texts(&log), ["first", "second"][..if at == end { 2 } else { 1 }]);
+    }
+}
+
+#[test]
+fn one_append_may_have_more_parts_than_a_system_call_takes_and_outgrow_the_map() {
+    let parent = tempfile::tempdir().unwrap();
+    let mut log = create_on_disk(&parent.path().join("log"), 1 << 30);
+    let entry = |index: u64| Entry {
+        header: EntryHeader { index, term: 1, ..EntryHeader::default() },
+        origin: index.to_string().into(),
+        payload: vec![index as u8; 700].into(),
+    };
+    let entries: Vec<Entry> = (1..=3000).map(entry).collect();
+    log.append(&entries[..1]).unwrap();
+    let early = all_entries(&log);
+    log.append(&entries[1..]).unwrap();
+    assert!(early == entries[..1] && all_entries(&log) == entries);
+}
+
+#[test]
+fn readers_see_the_latest_values_while_other_threads_sync_and_compact() {
+    let parent = tempfile::tempdir().unwrap();
+    let dir = parent.path().join("log");
+    let mut log = create_on_disk(&dir, 2000);
+    let reader = log.reader();
+    let (appended, to_read) = mpsc::channel();
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            for (index, offset) in to_read {
+                reader.entries(0, index, usize::MAX).unwrap();
+                let found = reader.read(offset, u64::MAX, 0).unwrap();
+                assert!(found[0].header.base_offset >= offset);
+            }
+        });
+        for round in 0..20 {
+            let (index, term) = (log.synced_index(), log.term(log.synced_index()).unwrap());
+            let policy =
+                CleanPolicy { through_index: index, trim_before_offset: None, compact: Some(compaction(0)) };
+            let clean = log.begin_clean(Checkpoint { index, term, data: Bytes::new() }, policy);
+            let sync = log.begin_sync();
+            let (clean, sync) = (scope.spawn(|| clean.run()), scope.spawn(|| sync.map(SyncJob::run)));
+            for key in 0..30 {
+                append_records(&mut log, &format!("{key}={round}"));
+                appended.send((log.last_index(), log.next_offset() - 1)).unwrap();
+            }
+            append_text(&mut log, "uncommitted");
+            if round % 3 == 0 {
+                log.truncate(log.last_index()).unwrap();
+            }
+            log.finish_clean(clean.join().unwrap().unwrap());
+            sync.join().unwrap().into_iter().for_each(|synced| log.finish_sync(synced.unwrap()));
+        }
+        drop(appended);
+    });
+    clean(&mut log, None, Some(compaction(0))).unwrap();
+    drop(log);
+    let (log, _) = Log::open(Arc::new(OsFs), &dir, LogConfig::default()).unwrap();
+    let latest: Vec<String> = (0..30).map(|key| format!("{}:{key}=19", 570 + key)).collect();
+    assert_eq!(records(&log), latest.join(" "));
+}
