@@ -138,6 +138,24 @@ fn the_vote_survives_damage_to_either_copy_but_both_are_reported() {
 }
 
 #[test]
+fn a_crash_while_one_copy_of_the_state_is_bad_spares_the_other() {
+    for (seed, io) in (0..60).flat_map(|seed| (0..8).map(move |io| (seed, io))) {
+        let fs = SimFs::new(seed);
+        let mut log = create(&fs, 1 << 20);
+        log.set_hard_state(HardState { term: 7, vote: 3, commit: 0 });
+        log.sync().unwrap();
+        // Opening will write a new synced mark.
+        append_text(&mut log, "one..");
+        log.sync().unwrap();
+        fs.flip_bit(&Path::new(DIR).join("state"), seed % 2 * 4096 + 20).unwrap();
+        fs.crash_after(io);
+        drop(open(&fs));
+        fs.power_loss();
+        assert_eq!(open(&fs).unwrap().1.hard_state.vote, 3);
+    }
+}
+
+#[test]
 fn a_flipped_bit_anywhere_in_the_manifest_is_damage() {
     let manifest = Path::new(DIR).join("manifest");
     for at in 0..log_of_three_segments().read(&manifest).unwrap().len() {
