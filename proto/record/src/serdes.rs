@@ -64,6 +64,10 @@ impl SerdeError {
 /// # Ok::<(), SerdeError>(())
 /// ```
 pub trait Serde: Sized {
+    /// How many bytes at the end of an encoded key a job leaves out when it picks a partition, such
+    /// as a window's bounds.
+    const UNHASHED_SUFFIX: usize = 0;
+
     /// Appends the value to `out`. After an error, what was appended is to be ignored.
     fn encode(&self, out: &mut Vec<u8>) -> Result<Encoded, SerdeError>;
 
@@ -73,6 +77,12 @@ pub trait Serde: Sized {
     /// How the command line and queries show and parse these bytes.
     fn format() -> Format {
         Format::Bytes
+    }
+
+    /// Whether this is `Option::None`, which aggregates and joins skip.
+    #[inline]
+    fn is_none(&self) -> bool {
+        false
     }
 
     /// The encoded value, borrowed from the value itself if possible, else written over `scratch`.
@@ -252,6 +262,13 @@ impl Serde for bool {
 }
 
 impl<T: Serde> Serde for Option<T> {
+    const UNHASHED_SUFFIX: usize = T::UNHASHED_SUFFIX;
+
+    #[inline]
+    fn is_none(&self) -> bool {
+        Option::is_none(self)
+    }
+
     #[inline]
     fn encode(&self, out: &mut Vec<u8>) -> Result<Encoded, SerdeError> {
         self.as_ref().map_or(Ok(Encoded::Null), |value| value.encode(out))
