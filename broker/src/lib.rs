@@ -1,1 +1,29 @@
-//! A Logmill node: replication, controller, coordinators and task runtime.
+//! A Logmill node: replication, the controller, the coordinators, the task runtime and the gRPC service.
+//!
+//! Most programs want the `logmill` crate, which wraps this in the full command, or `logmill-client`.
+//! Use this one to run a [`Node`] inside your own process, or to put another protocol in front of its
+//! [`Broker`].
+
+mod cluster;
+mod config;
+mod error;
+mod front;
+mod grpc;
+mod ids;
+mod node;
+mod partition;
+mod peer;
+mod planted;
+mod replica;
+#[cfg(feature = "sim")]
+#[doc(hidden)]
+pub mod sim;
+
+pub use self::{
+    config::{CLIENT_PORT, NodeConfig, PEER_PORT},
+    error::NodeError,
+    front::{Broker, Fetched, FirstSequence, Lookup, Member, Offsets, Produced},
+    ids::NodeId,
+    node::{Listeners, Node},
+    replica::AbortedTransaction,
+};

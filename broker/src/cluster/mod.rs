@@ -1,0 +1,24 @@
+//! The controller: the cluster's nodes, topics, placement and jobs.
+//!
+//! The metadata is a compacted log of key-value records, replicated like any partition, to every node.
+//! Any node changes it by computing an [`Edit`] from the newest version and appending that on condition
+//! that nothing came between. The controller's leader also runs the balancer.
+
+mod balancer;
+mod edit;
+mod follow;
+mod job_record;
+mod members;
+mod metadata;
+mod placement;
+mod topic_config;
+mod update;
+
+pub(crate) use self::{
+    balancer::run_balancer,
+    edit::{Edit, NewTopic, check_name},
+    follow::follow_controller,
+    job_record::JobRecord,
+    metadata::{Metadata, NodeRecord, Placement, Topic, TopicKind},
+    topic_config::TopicConfig,
+};

@@ -1,0 +1,88 @@
+//! What a node does for clients, whichever protocol they speak. Requests and answers are the messages of
+//! `logmill_proto` wherever those fit.
+
+mod admin;
+mod fetch;
+mod metadata;
+mod offsets;
+mod produce;
+mod status;
+
+use std::sync::Arc;
+
+use logmill_proto::v1::{Error, ErrorCode};
+
+pub use self::{
+    fetch::Fetched,
+    metadata::Member,
+    offsets::{Lookup, Offsets},
+    produce::{FirstSequence, Produced},
+};
+use crate::{cluster::Topic, ids::NodeId, node::NodeState, partition::Partition};
+
+/// A handle on a running node, for front ends. Clones are cheap.
+#[derive(Clone)]
+pub struct Broker {
+    pub(crate) node: Arc<NodeState>,
+}
+
+impl Broker {
+    pub(crate) fn new(node: Arc<NodeState>) -> Self {
+        Self { node }
+    }
+
+    /// This node's id.
+    pub fn node_id(&self) -> NodeId {
+        self.node.id
+    }
+
+    /// Runs a front end's task until it ends or the node stops.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.node.spawn(task);
+    }
+
+    /// The topic of this name and, unless that is 0, this id. It is unknown only if the controller says so.
+    pub(crate) async fn find_topic(&self, name: &str, id: u64) -> Result<Arc<Topic>, Error> {
+        let has_id = |topic: &Topic| id == 0 || topic.id.0 == id;
+        if let Some(topic) = self.node.metadata().topics.get(name).filter(|topic| has_id(topic)) {
+            return Ok(topic.clone());
+        }
+        let topic = self.node.sync_metadata().await?.topic(name)?.clone();
+        if has_id(&topic) {
+            return Ok(topic);
+        }
+        let message = format!("topic {name:?} was deleted and created again; refresh the metadata");
+        Err(Error::new(ErrorCode::UnknownTopic, message))
+    }
+
+    /// The topic, and this node's replica of the partition if that leads.
+    pub(crate) async fn find_leading(
+        &self,
+        name: &str,
+        id: u64,
+        index: u32,
+    ) -> Result<(Arc<Topic>, Arc<Partition>), Error> {
+        let mut topic = self.find_topic(name, id).await?;
+        if index >= topic.partition_count() {
+            self.node.sync_metadata().await?;
+            topic = self.find_topic(name, id).await?;
+        }
+        let local = self.node.leading(topic.partition(index)?)?;
+        Ok((topic, local))
+    }
+}
+
+impl std::fmt::Debug for Broker {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "Broker {}", self.node.id)
+    }
+}
+
+/// Keeps clients from writing, changing or deleting a topic that Logmill keeps for itself.
+fn check_not_internal(topic: &Topic) -> Result<(), Error> {
+    if !topic.is_internal() {
+        return Ok(());
+    }
+    let message = format!("topic {:?} is internal, so it can only be read; use another topic", topic.name);
+    Err(Error::new(ErrorCode::Refused, message))
+}

@@ -1,0 +1,165 @@
+//! Asking a partition's leader for something, whether that is this node or another. Each is one attempt.
+
+use std::{sync::Arc, time::Duration};
+
+use logmill_proto::v1::{Error, ErrorCode};
+
+use super::{
+    check_protocol, connect,
+    proto::{self, peer_client::PeerClient},
+    wire,
+};
+use crate::{
+    error::{blocking, unavailable},
+    ids::{NodeId, PartitionId, TopicId},
+    node::NodeState,
+    partition::{CommittedEntries, Partition},
+    replica::{Appended, Proposal, not_leader},
+};
+
+const HELLO_TIMEOUT: Duration = Duration::from_secs(2);
+const LIVENESS_POLL: Duration = Duration::from_millis(250);
+
+/// Asks whoever listens at the address who it is.
+pub(crate) async fn hello(address: &str) -> Result<proto::HelloResponse, Error> {
+    let mut client = PeerClient::new(connect(address)?);
+    let answer = tokio::time::timeout(HELLO_TIMEOUT, client.hello(proto::HelloRequest {})).await;
+    let answer = answer.map_err(|_| unavailable("it does not answer"))??.into_inner();
+    check_protocol(answer.protocol)?;
+    Ok(answer)
+}
+
+impl NodeState {
+    /// The node that leads the partition, as far as this one has heard.
+    pub fn leader_of(&self, partition: PartitionId) -> Option<NodeId> {
+        self.presence.claim(partition).map(|(node, _)| node)
+    }
+
+    /// The local replica, if it leads.
+    pub fn leading(&self, partition: PartitionId) -> Result<Arc<Partition>, Error> {
+        self.partition(partition).filter(|local| local.view().leading).ok_or_else(not_leader)
+    }
+
+    pub async fn propose_at_leader(
+        &self,
+        partition: PartitionId,
+        proposal: Proposal,
+    ) -> Result<Appended, Error> {
+        match self.known_leader(partition)? {
+            leader if leader == self.id => self.leading(partition)?.propose(proposal).await,
+            leader => self.propose_remotely(leader, partition, Some(wire::encode_proposal(proposal)?)).await,
+        }
+    }
+
+    /// The applied index and end offset of a leader that a majority has just confirmed.
+    pub async fn confirm_at_leader(&self, partition: PartitionId) -> Result<Appended, Error> {
+        match self.known_leader(partition)? {
+            leader if leader == self.id => self.leading(partition)?.confirm().await,
+            leader => self.propose_remotely(leader, partition, None).await,
+        }
+    }
+
+    /// [`Partition::read_committed`] at the leader, which waits up to `max_wait` for something to read.
+    pub async fn read_at_leader(
+        &self,
+        partition: PartitionId,
+        offset: i64,
+        after_index: u64,
+        max_bytes: usize,
+        max_wait: Duration,
+    ) -> Result<CommittedEntries, Error> {
+        let leader = self.known_leader(partition)?;
+        if leader == self.id {
+            return self.read_as_leader(partition, offset, after_index, max_bytes, max_wait).await;
+        }
+        let request = proto::ReadRequest {
+            partition: Some(self.partition_ref(partition)),
+            offset,
+            after_index,
+            max_bytes: max_bytes.try_into().unwrap_or(u32::MAX),
+            max_wait_ms: max_wait.as_millis().try_into().unwrap_or(u32::MAX),
+        };
+        wire::decode_read(self.while_alive(leader, self.peer_client(leader)?.read(request)).await?)
+    }
+
+    /// Awaits a call to another node, but gives up once that node counts as down.
+    pub async fn while_alive<T>(
+        &self,
+        node: NodeId,
+        call: impl Future<Output = Result<tonic::Response<T>, tonic::Status>>,
+    ) -> Result<T, Error> {
+        let down = async {
+            loop {
+                tokio::time::sleep(LIVENESS_POLL).await;
+                if !self.presence.is_alive(node) {
+                    return Error::new(
+                        ErrorCode::OutcomeUnknown,
+                        format!("node {node} stopped answering; retry"),
+                    );
+                }
+            }
+        };
+        tokio::select! {
+            answer = call => Ok(answer?.into_inner()),
+            error = down => Err(error),
+        }
+    }
+
+    pub(super) async fn read_as_leader(
+        &self,
+        partition: PartitionId,
+        offset: i64,
+        after_index: u64,
+        max_bytes: usize,
+        max_wait: Duration,
+    ) -> Result<CommittedEntries, Error> {
+        let local = self.leading(partition)?;
+        let mut views = local.watch();
+        let readable = views.wait_for(|view| {
+            !view.leading || view.closed_index > after_index && view.stable_offset >= offset
+        });
+        drop(tokio::time::timeout(max_wait, readable).await);
+        blocking(move || local.read_committed(offset, after_index, max_bytes)).await?
+    }
+
+    pub(crate) fn partition_ref(&self, partition: PartitionId) -> proto::PartitionRef {
+        proto::PartitionRef {
+            cluster: self.cluster_id().unwrap_or_default(),
+            topic: partition.topic.0,
+            index: partition.index,
+        }
+    }
+
+    pub(super) fn resolve_ref(&self, partition: Option<proto::PartitionRef>) -> Result<PartitionId, Error> {
+        let proto::PartitionRef { cluster, topic, index } = partition.unwrap_or_default();
+        self.check_cluster(cluster)?;
+        Ok(PartitionId { topic: TopicId(topic), index })
+    }
+
+    pub(super) fn check_cluster(&self, cluster: u64) -> Result<(), Error> {
+        match self.cluster_id() {
+            Some(own) if own == cluster => Ok(()),
+            Some(_) => {
+                Err(Error::new(ErrorCode::Refused, format!("node {} belongs to another cluster", self.id)))
+            }
+            None => Err(unavailable(format!("node {} is not part of a cluster yet", self.id))),
+        }
+    }
+
+    fn known_leader(&self, partition: PartitionId) -> Result<NodeId, Error> {
+        let leaderless =
+            || unavailable(format!("{} has no leader just now; retry", self.metadata().describe(partition)));
+        self.leader_of(partition).ok_or_else(leaderless)
+    }
+
+    async fn propose_remotely(
+        &self,
+        leader: NodeId,
+        partition: PartitionId,
+        proposal: Option<proto::propose_request::Proposal>,
+    ) -> Result<Appended, Error> {
+        let request = proto::ProposeRequest { partition: Some(self.partition_ref(partition)), proposal };
+        let answer = self.while_alive(leader, self.peer_client(leader)?.propose(request)).await?;
+        Ok(Appended { index: answer.index, base_offset: answer.base_offset })
+    }
+}

@@ -1,0 +1,145 @@
+//! What a replica tells its driver, and what it asks of it.
+
+use bytes::Bytes;
+use logmill_proto::v1::Error;
+use logmill_storage::{CleanJob, Entry, LogReader, SnapshotSource, StorageError, SyncJob};
+
+use super::{Appended, Membership};
+use crate::ids::{NodeId, ReplicaId};
+
+/// A Raft message, with two flags of ours.
+#[derive(Clone, Debug)]
+pub struct Message {
+    /// Its `from` and `to` are replica ids.
+    pub raft: raft::eraftpb::Message,
+    /// On a heartbeat: the group is idle, so stop ticking until something happens.
+    pub quiet: bool,
+    /// The sender should not be made leader or voter now.
+    pub unready: bool,
+}
+
+impl Message {
+    /// The sender.
+    pub fn from(&self) -> ReplicaId {
+        ReplicaId(self.raft.from)
+    }
+
+    /// The receiver.
+    pub fn to(&self) -> ReplicaId {
+        ReplicaId(self.raft.to)
+    }
+}
+
+/// A job for the driver. `T` is whatever the driver attached to a request.
+pub enum Action<T> {
+    /// Send this. It may be lost, delayed or repeated.
+    Send(Message),
+    /// Run this, and call `handle_synced`.
+    Sync(SyncJob),
+    /// Run this, and call `handle_read`.
+    Read(ColdRead),
+    /// Run this, and call `handle_cleaned`.
+    Clean(CleanJob),
+    /// Copy the log into a sink beside the receiver's log, give that and the message to its
+    /// `handle_snapshot`, and call `handle_snapshot_sent` here.
+    SendSnapshot(Message, SnapshotSource),
+    /// A request is answered.
+    Reply(T, Result<Appended, Error>),
+    /// This replica's claim to lead is new, has changed, or is withdrawn. Tell every node.
+    Claim(Option<Claim>),
+    /// The replica has stopped for good, and ignores all further input.
+    Stop(Failure),
+}
+
+/// Old entries that a lagging follower needs.
+pub struct ColdRead {
+    pub(super) reader: LogReader,
+    pub(super) from_index: u64,
+    pub(super) through_index: u64,
+    /// The node that they will be sent to.
+    pub destination: NodeId,
+}
+
+/// The result of a [`ColdRead`].
+pub struct ColdEntries {
+    pub(super) from_index: u64,
+    pub(super) entries: Result<Vec<Entry>, StorageError>,
+}
+
+impl ColdRead {
+    /// Reads the entries, which may wait for the disk.
+    pub fn run(self) -> ColdEntries {
+        let entries = self.reader.entries(self.from_index, self.through_index, super::MAX_APPEND_BYTES);
+        ColdEntries { from_index: self.from_index, entries }
+    }
+}
+
+/// What a serving leader says of its group.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    /// Its term. Of two claims the one with the higher term holds.
+    pub term: u64,
+    /// The members.
+    pub membership: Membership,
+    /// The members that keep up and are ready, itself included.
+    pub in_sync: Vec<ReplicaId>,
+}
+
+/// A replica's position, as readers need it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct View {
+    /// The current Raft term.
+    pub term: u64,
+    /// The node that leads, as far as this replica knows.
+    pub leader: Option<NodeId>,
+    /// This replica leads, and has applied an entry of its own term, and so everything before it.
+    pub leading: bool,
+    /// Entries up to here are committed and may be read.
+    pub applied_index: u64,
+    /// Up to here, every transaction and every task's commit has ended too.
+    pub closed_index: u64,
+    /// The first offset that may be read.
+    pub start_offset: i64,
+    /// The offset after `closed_index`: Kafka's last stable offset.
+    pub stable_offset: i64,
+    /// The offset after `applied_index`: Kafka's high watermark.
+    pub end_offset: i64,
+    /// The replica has failed or was closed, and this view is its last.
+    pub stopped: bool,
+}
+
+/// Why a replica stopped.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    /// It may have lost something that it acknowledged, so it must never vote again.
+    #[error("{0}")]
+    Lost(String),
+    /// A write or read failed and nothing durable was harmed. It can be opened again.
+    #[error("{0}")]
+    Io(String),
+    /// Its data is from a newer release, and is left as it is.
+    #[error("{0}; run the release that wrote it, or a later one")]
+    Newer(String),
+}
+
+impl From<StorageError> for Failure {
+    fn from(error: StorageError) -> Self {
+        let text = crate::error::with_causes(&error);
+        match error {
+            StorageError::Damaged { .. } => Self::Lost(text),
+            StorageError::UnknownVersion { .. } => Self::Newer(text),
+            _ => Self::Io(text),
+        }
+    }
+}
+
+/// The state that a snapshot message carries, for the receiving sink's checkpoint.
+pub fn snapshot_checkpoint(message: &Message) -> logmill_storage::Checkpoint {
+    let snapshot = message.raft.get_snapshot();
+    let metadata = snapshot.get_metadata();
+    logmill_storage::Checkpoint {
+        index: metadata.index,
+        term: metadata.term,
+        data: Bytes::clone(&snapshot.data),
+    }
+}
