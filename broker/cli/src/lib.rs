@@ -1,1 +1,24 @@
-//! A replicated commit log that runs stream jobs.
+//! Logmill: a replicated commit log that runs stream jobs.
+//!
+//! This crate is the `logmill` command, as a binary and as a library. [`App`] makes a binary that is the
+//! whole command plus your own topologies, and [`testing::TestCluster`] runs nodes inside a test.
+//! Jobs are written with [`streams`], and programs talk to a cluster with [`client`].
+
+mod app;
+mod commands;
+mod connection;
+mod error;
+mod feed;
+mod input;
+mod local_cluster;
+mod output;
+mod progress;
+mod settings;
+mod shown;
+mod signals;
+pub mod testing;
+mod word_count;
+
+pub use app::App;
+pub use logmill_client as client;
+pub use logmill_streams as streams;

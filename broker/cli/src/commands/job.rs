@@ -1,0 +1,207 @@
+//! `logmill job`.
+
+use clap::{ArgGroup, Args, Subcommand, ValueEnum};
+use logmill_client::{Client, ErrorPolicy, JobSpec, JobStart, ResetState};
+
+use super::{job_report, parse_pair};
+use crate::connection::Connection;
+use crate::error::{Failure, Result};
+use crate::input::parse_instant;
+use crate::output::{counted, list, print};
+use crate::progress;
+
+#[derive(Subcommand, Debug)]
+pub(crate) enum Job {
+    /// Start a job. It creates its output topics, and survives restarts
+    Submit {
+        /// A name for the job
+        name: String,
+        #[command(flatten)]
+        code: Code,
+        /// Start at the first record of this time or later [default: at the beginning]
+        #[arg(long, value_name = "T", value_parser = parse_instant, conflicts_with = "from_end")]
+        from_time: Option<i64>,
+        /// Start after the records that are there now
+        #[arg(long)]
+        from_end: bool,
+    },
+    /// Wait until the present input is processed and its output delivered
+    Wait {
+        /// The job
+        name: String,
+    },
+    /// List jobs
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show a job's plan, and each task's node, lag, clock and state
+    Describe {
+        /// The job
+        name: String,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Give a job new code or parameters, and keep its state
+    Update {
+        /// The job
+        name: String,
+        #[command(flatten)]
+        code: Code,
+        /// Say which stores would be kept, new and dropped, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Move a job to another place in its input
+    #[command(group = ArgGroup::new("to").required(true), group = ArgGroup::new("state").required(true))]
+    Reset {
+        /// The job
+        name: String,
+        /// To the first record of this time or later
+        #[arg(long, value_name = "T", value_parser = parse_instant, group = "to")]
+        to_time: Option<i64>,
+        /// To the oldest record
+        #[arg(long, group = "to")]
+        to_beginning: bool,
+        /// To after the newest record
+        #[arg(long, group = "to")]
+        to_end: bool,
+        /// Keep the stores, so that records which are read again count again
+        #[arg(long, group = "state")]
+        keep_state: bool,
+        /// Empty the stores
+        #[arg(long, group = "state")]
+        clear_state: bool,
+    },
+    /// Stop a job's tasks. Its tables can still be read
+    Pause {
+        /// The job
+        name: String,
+    },
+    /// Start a paused or failed job from its last commit
+    Resume {
+        /// The job
+        name: String,
+        /// Go past the record that failed it
+        #[arg(long)]
+        skip: bool,
+    },
+    /// Delete a job with its state. Its input and output topics stay
+    Delete {
+        /// The job
+        name: String,
+    },
+}
+
+#[derive(Args, Debug)]
+pub(crate) struct Code {
+    /// A topology that is compiled into the nodes, such as wordcount, sum-by-key or copy
+    #[arg(long, value_name = "TOPOLOGY")]
+    native: String,
+    /// A parameter for the topology, such as input=TOPIC
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_pair)]
+    param: Vec<(String, String)>,
+    /// What to do with a bad record [default: fail; an update keeps the policy]
+    #[arg(long, value_enum, value_name = "POLICY")]
+    on_error: Option<OnError>,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum OnError {
+    /// Stop the job, naming the record
+    Fail,
+    /// Count the record and leave it out
+    Skip,
+    /// Send it to the topic JOB-dead-letters
+    DeadLetter,
+}
+
+impl Code {
+    fn spec(self) -> JobSpec {
+        let policy = match self.on_error {
+            None => ErrorPolicy::Unspecified,
+            Some(OnError::Fail) => ErrorPolicy::Fail,
+            Some(OnError::Skip) => ErrorPolicy::Skip,
+            Some(OnError::DeadLetter) => ErrorPolicy::DeadLetter,
+        };
+        self.param
+            .into_iter()
+            .fold(JobSpec::native(self.native), |spec, (key, value)| spec.param(key, value))
+            .on_error(policy)
+    }
+}
+
+impl Job {
+    pub async fn run(self, connection: &Connection) -> Result {
+        let client = connection.client()?;
+        let jobs = client.jobs();
+        let place = |time: Option<i64>, end| {
+            time.map_or(if end { JobStart::End } else { JobStart::Beginning }, JobStart::Time)
+        };
+        match self {
+            Self::Submit { name, code, from_time, from_end } => {
+                let job = jobs.submit_from(&name, code.spec(), place(from_time, from_end)).await?;
+                print(format_args!("Submitted job {name}.\n{}", job_report::connections(&job)))
+            }
+            Self::Wait { name } => match connection.explicit_timeout() {
+                None => wait(&client, &name).await,
+                Some(limit) => tokio::time::timeout(limit, wait(&client, &name)).await.map_err(|_| {
+                    Failure::new(format_args!(
+                        "job {name:?} has not caught up after {limit:?}; `logmill job describe {name}` shows its lag"
+                    ))
+                })?,
+            },
+            Self::List { json } => job_report::print_list(&jobs.list().await?, json),
+            Self::Describe { name, json } => job_report::print_description(&jobs.describe(&name).await?, json),
+            Self::Update { name, code, dry_run } => {
+                let (heading, stores) = if dry_run {
+                    (format!("Job {name} can be updated; nothing was changed."), jobs.check_update(&name, code.spec()).await?)
+                } else {
+                    (format!("Updated job {name}."), jobs.update(&name, code.spec()).await?)
+                };
+                let [kept, new, dropped] = [stores.kept_stores, stores.new_stores, stores.dropped_stores].map(list);
+                print(format_args!("{heading}\nStores kept:     {kept}\nStores new:      {new}\nStores dropped:  {dropped}"))
+            }
+            Self::Reset { name, to_time, to_end, clear_state, .. } => {
+                let (state, fate) = if clear_state { (ResetState::Clear, "cleared") } else { (ResetState::Keep, "kept") };
+                let job = jobs.reset(&name, place(to_time, to_end), state).await?;
+                print(format_args!("Reset job {name}, and {fate} its state. It is {}.", job_report::state(&job)))
+            }
+            Self::Pause { name } => {
+                jobs.pause(&name).await?;
+                print(format_args!("Paused job {name}."))
+            }
+            Self::Resume { name, skip } => {
+                if skip { jobs.resume_skipping(&name).await } else { jobs.resume(&name).await }?;
+                print(format_args!("Resumed job {name}."))
+            }
+            Self::Delete { name } => {
+                jobs.delete(&name).await?;
+                print(format_args!("Deleted job {name}."))
+            }
+        }
+    }
+}
+
+/// Waits for as long as it takes, and shows the job's lag on a terminal.
+pub(crate) async fn wait(client: &Client, name: &str) -> Result {
+    let (jobs, spinner) = (client.jobs(), progress::spinner(format!("Waiting for job {name}")));
+    let show_lag = async {
+        while !spinner.is_hidden() {
+            tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+            if let Ok(description) = jobs.describe(name).await {
+                spinner.set_message(format!(
+                    "Waiting for job {name}: {} to go",
+                    counted(job_report::lag(&description), "record")
+                ));
+            }
+        }
+        std::future::pending().await
+    };
+    tokio::select! {
+        done = jobs.wait(name) => Ok(done?),
+        never = show_lag => never,
+    }
+}

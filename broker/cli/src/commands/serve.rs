@@ -1,0 +1,55 @@
+//! `logmill serve`.
+
+use std::io;
+
+use logmill_broker::Node;
+use tracing::Level;
+use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+
+use crate::App;
+use crate::error::{Failure, Result};
+use crate::output::print;
+use crate::settings::Settings;
+use crate::signals::stop_request;
+
+pub(crate) async fn run(settings: &Settings, _app: App) -> Result {
+    let config = settings.node_config()?;
+    let (id, stop) = (config.node_id, stop_request()?);
+    start_logging(settings.log_level);
+    if settings.stop_with_stdin {
+        std::thread::spawn(exit_when_stdin_closes);
+    }
+    let node = Node::start(config).await.map_err(Failure::new)?;
+    // A node whose stdout is closed or full has no reason to stop.
+    let _ = print(format_args!(
+        "node {id} listening: clients={} peers={}",
+        node.client_address(),
+        node.peer_address()
+    ));
+    let outcome = tokio::select! {
+        error = node.failed() => Err(Failure::new(error)),
+        () = stop => Ok(()),
+    };
+    tracing::info!("stopping");
+    node.stop().await;
+    outcome
+}
+
+/// Libraries such as the HTTP/2 stack and the state store are heard only from `warn` up.
+fn start_logging(level: Level) {
+    let libraries = ["h2", "hyper", "hyper_util", "tonic", "tower", "fjall", "lsm_tree"];
+    let filter =
+        Targets::new().with_default(level).with_targets(libraries.map(|name| (name, level.min(Level::WARN))));
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
+    // This fails only in a binary that has set up logging of its own, which then stays.
+    let _ = tracing_subscriber::registry().with(lines).with(filter).try_init();
+}
+
+/// Whoever started the node is gone, and its peers with it, so there is nobody to hand over to.
+fn exit_when_stdin_closes() {
+    let _ = io::copy(&mut io::stdin(), &mut io::sink());
+    std::process::exit(0);
+}

@@ -1,0 +1,179 @@
+//! The stock word count as `demo` and `bench wordcount` run it, and the direct count that checks it.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{BufWriter, Cursor, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use indicatif::ProgressBar;
+use logmill_client::{Client, JobSpec, Query, Serde, TopicProducer};
+
+use crate::error::{Context, Failure, Result};
+use crate::feed::Feed;
+use crate::input::{self, Options, Source};
+use crate::progress;
+
+/// Longer lines are cut at a space, so that each fits in a record.
+const LONGEST_LINE: usize = 256 << 10;
+
+/// Text from any number of files and pipes, copied to one file and counted directly on the way.
+#[derive(Default)]
+pub(crate) struct Text {
+    file: PathBuf,
+    counts: HashMap<String, i64>,
+    pub lines: u64,
+    pub bytes: u64,
+    pub words: u64,
+}
+
+impl Text {
+    /// Uses `default` if there are no files. The copy goes in `directory`.
+    pub async fn gather(files: Vec<PathBuf>, default: fn() -> String, directory: &Path) -> Result<Self> {
+        let _spinner = progress::spinner("Counting the text directly, to check the job against");
+        let mut text = Self { file: directory.join("text"), ..Self::default() };
+        let mut copy = BufWriter::new(File::create(&text.file).context("cannot create a temporary file")?);
+        let gather = move || {
+            if files.is_empty() {
+                text.add(Source::from_reader(Cursor::new(default())), "the built-in text", &mut copy)?;
+            }
+            for file in files {
+                let name = file.display().to_string();
+                let source = if file == Path::new("-") { Source::stdin() } else { Source::open(&file) };
+                text.add(source.context(format_args!("cannot read {name}"))?, &name, &mut copy)?;
+            }
+            copy.flush().context("cannot write a temporary file")?;
+            Ok(text)
+        };
+        tokio::task::spawn_blocking(gather).await.context("cannot count the text")?
+    }
+
+    fn add(&mut self, source: Source, name: &str, copy: &mut impl Write) -> Result {
+        let notes = &mut Vec::new();
+        let mut reader = input::open(source, &Options::default(), notes).context(name)?;
+        while let Some(record) = reader.next(notes).context(name)? {
+            let mut rest = record.value.unwrap_or_default();
+            self.count(rest);
+            loop {
+                let space = rest.get(..LONGEST_LINE).and_then(|start| memchr::memrchr(b' ', start));
+                let (line, after) = rest.split_at(space.map_or(rest.len(), |space| space + 1));
+                copy.write_all(line)
+                    .and_then(|()| copy.write_all(b"\n"))
+                    .context("cannot write a temporary file")?;
+                (self.lines, self.bytes, rest) = (self.lines + 1, self.bytes + line.len() as u64 + 1, after);
+                if rest.is_empty() {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Written apart from the topology, so that it can disagree with it.
+    fn count(&mut self, line: &[u8]) {
+        let line = String::from_utf8_lossy(line).to_lowercase();
+        for word in line
+            .split(|symbol: char| !symbol.is_alphanumeric() && symbol != '_')
+            .filter(|word| !word.is_empty())
+        {
+            self.words += 1;
+            match self.counts.get_mut(word) {
+                Some(count) => *count += 1,
+                None => drop(self.counts.insert(word.to_owned(), 1)),
+            }
+        }
+    }
+
+    pub async fn feed(&self, lines: Range<u64>, topic: &TopicProducer, bar: &ProgressBar) -> Result {
+        let source = Source::open(&self.file).context("cannot read a temporary file")?;
+        Feed::of_lines(source, lines)
+            .run(topic, bar, std::future::pending())
+            .await
+            .context("cannot send the text")
+    }
+
+    fn check(&self, found: &HashMap<String, i64>, place: &str) -> Result {
+        let Some(word) =
+            self.counts.keys().chain(found.keys()).find(|&word| found.get(word) != self.counts.get(word))
+        else {
+            return Ok(());
+        };
+        let [found, expected] = [found, &self.counts].map(|counts| counts.get(word).copied().unwrap_or(0));
+        Err(Failure::new(format_args!(
+            "{place} has {found} for {word:?}, but a direct count gives {expected}; please report this bug"
+        )))
+    }
+}
+
+/// The names of one word count's job and topics.
+pub(crate) struct WordCount {
+    pub job: String,
+    pub input: String,
+    pub output: String,
+}
+
+impl WordCount {
+    pub fn named(job: &str) -> Self {
+        Self { job: job.to_owned(), input: format!("{job}-lines"), output: format!("{job}-output") }
+    }
+
+    pub async fn submit(&self, client: &Client) -> Result {
+        let spec = JobSpec::native("wordcount").param("input", &self.input).param("output", &self.output);
+        client.jobs().submit(&self.job, spec).await?;
+        Ok(())
+    }
+
+    /// Every word with its count, provided that both the table and the output topic agree with the text.
+    pub async fn checked_counts(&self, client: &Client, text: &Text) -> Result<Vec<(String, i64)>> {
+        let _spinner = progress::spinner("Checking every count");
+        let mut delivered = HashMap::new();
+        let mut consumer = client.consumer().stop_at_end().build::<String, i64>();
+        consumer.assign_topic(&self.output).await?;
+        while let Some(update) = consumer.recv().await? {
+            if let Some(previous) = delivered.get(&update.key).filter(|&&previous| previous >= update.value) {
+                return Err(Failure::new(format_args!(
+                    "the count of {:?} went from {previous} to {} in the output topic; please report this bug",
+                    update.key, update.value
+                )));
+            }
+            delivered.insert(update.key, update.value);
+        }
+        text.check(&delivered, "the output topic")?;
+
+        let mut stored = HashMap::new();
+        let mut rows = client.table(&self.job, "counts").scan(Query::all()).await?;
+        while let Some(row) = rows.next().await? {
+            let count = i64::decode(row.value.as_deref()).context("the table holds a bad count")?;
+            stored.insert(String::from_utf8_lossy(&row.key).into_owned(), count);
+        }
+        text.check(&stored, "the table")?;
+        Ok(stored.into_iter().collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_wrong_missing_or_extra_count_fails_the_check() {
+        let directory = tempfile::tempdir().unwrap();
+        let text = Text::gather(Vec::new(), || "The cat.\nthe".into(), directory.path()).await.unwrap();
+        let check = |counts: &[(&str, i64)]| {
+            text.check(&counts.iter().map(|&(word, count)| (word.to_owned(), count)).collect(), "it").is_ok()
+        };
+        assert!(check(&[("the", 2), ("cat", 1)]));
+        assert!(!check(&[("the", 3), ("cat", 1)]));
+        assert!(!check(&[("the", 2)]));
+        assert!(!check(&[("the", 2), ("cat", 1), ("dog", 1)]));
+    }
+
+    #[tokio::test]
+    async fn long_lines_are_cut_between_words() {
+        let directory = tempfile::tempdir().unwrap();
+        let text = Text::gather(Vec::new(), || "word ".repeat(200_000), directory.path()).await.unwrap();
+        let copy = std::fs::read_to_string(&text.file).unwrap();
+        assert!(copy.lines().all(|line| line.len() <= LONGEST_LINE));
+        assert_eq!(copy.split_whitespace().filter(|&word| word == "word").count(), 200_000);
+    }
+}
