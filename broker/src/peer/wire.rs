@@ -87,15 +87,15 @@ pub(super) fn encode_claim(partition: PartitionId, claim: Option<&Claim>) -> pro
     let withdrawn =
         proto::ClaimUpdate { topic: partition.topic.0, index: partition.index, ..Default::default() };
     let Some(Claim { term, membership, in_sync }) = claim else { return withdrawn };
-    let Membership { voters, learners, epoch } = membership.clone();
+    let Membership { voters, learners, epoch, removing } = membership.clone();
     let in_sync = in_sync.iter().map(|id| id.0).collect();
-    proto::ClaimUpdate { term: *term, voters, learners, epoch, in_sync, ..withdrawn }
+    proto::ClaimUpdate { term: *term, voters, learners, epoch, removing, in_sync, ..withdrawn }
 }
 
 pub(super) fn decode_claim(update: proto::ClaimUpdate) -> (PartitionId, Option<Claim>) {
-    let proto::ClaimUpdate { topic, index, term, voters, learners, in_sync, epoch } = update;
+    let proto::ClaimUpdate { topic, index, term, voters, learners, in_sync, epoch, removing } = update;
     let in_sync = in_sync.into_iter().map(ReplicaId).collect();
-    let claim = Claim { term, membership: Membership { voters, learners, epoch }, in_sync };
+    let claim = Claim { term, membership: Membership { voters, learners, epoch, removing }, in_sync };
     (PartitionId { topic: TopicId(topic), index }, (term != 0).then_some(claim))
 }
 

@@ -33,6 +33,8 @@ impl<T> Replica<T> {
                 self.node.mut_store().log.finish_sync(synced);
                 self.became_durable(covered);
             }
+            // Rolling a segment needs room. Every node may run out at once, and none has lost anything.
+            Err(error) if error.is_full_disk() => self.fail(error.into()),
             // The kernel may have dropped the pages, so a second sync would prove nothing.
             Err(error) => self.fail(Failure::Lost(format!("a sync failed: {}", Failure::from(error)))),
         }
@@ -77,7 +79,8 @@ impl<T> Replica<T> {
         if ready.must_sync() {
             self.syncs.written = number;
         }
-        if !ready.snapshot().is_empty() {
+        let installs = !ready.snapshot().is_empty();
+        if installs {
             self.install_snapshot(ready.snapshot(), staged.take())?;
         }
         self.write(ready.take_entries(), now)?;
@@ -95,9 +98,19 @@ impl<T> Replica<T> {
         let reads = ready.take_read_states();
         let committed = ready.take_committed_entries();
         self.node.advance_append_async(ready);
+        if installs {
+            // Raft counts a snapshot as applied at once, and panics unless it is durable by then.
+            self.node.mut_store().log.sync()?;
+            self.became_durable(number);
+        }
         reads.iter().for_each(|read| self.end_read_round(read));
         self.apply(&committed, now)?;
         self.node.advance_apply();
+        // A replica can win with its own removal still uncommitted. Raft would let it lead on, and then panic.
+        if self.is_leader() && !self.node.raft.promotable() {
+            let term = self.node.raft.term;
+            self.node.raft.become_follower(term, raft::INVALID_ID);
+        }
         if planted::is_on(Bug::AcknowledgeBeforeSync) {
             self.became_durable(number);
         }

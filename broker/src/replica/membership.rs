@@ -17,6 +17,11 @@ pub struct Membership {
     /// stale metadata cannot undo a move.
     #[prost(uint64, tag = "3")]
     pub epoch: u64,
+    /// The last change removed a member, whose log must stay until an entry that clears this is committed.
+    /// A restarted replica knows that a change was committed only if another follows it in its log, and
+    /// until then may need the removed member's vote.
+    #[prost(bool, tag = "4")]
+    pub removing: bool,
 }
 
 /// The members that a group should have.
@@ -50,7 +55,7 @@ impl Membership {
         let same = |have: &[u64], want: &[ReplicaId]| {
             have.len() == want.len() && want.iter().all(|id| have.contains(&id.0))
         };
-        same(&self.voters, &target.voters) && same(&self.learners, &target.learners)
+        !self.removing && same(&self.voters, &target.voters) && same(&self.learners, &target.learners)
     }
 
     pub(super) fn conf_state(&self) -> ConfState {
@@ -65,6 +70,9 @@ impl Membership {
         leader: ReplicaId,
         caught_up: impl Fn(ReplicaId) -> bool,
     ) -> Option<Self> {
+        if self.removing {
+            return Some(Self { removing: false, ..self.clone() });
+        }
         let wanted = || target.voters.iter().chain(&target.learners).copied();
         let with = |id: ReplicaId, change: ConfChangeType| {
             let mut next = Self { epoch: target.epoch, ..self.clone() };
@@ -73,7 +81,7 @@ impl Membership {
             match change {
                 ConfChangeType::AddNode => next.voters.push(id.0),
                 ConfChangeType::AddLearnerNode => next.learners.push(id.0),
-                ConfChangeType::RemoveNode => {}
+                ConfChangeType::RemoveNode => next.removing = true,
             }
             Some(next)
         };
@@ -129,8 +137,8 @@ mod tests {
         let mut steps = Vec::new();
         while let Some(next) = membership.step_towards(&target, ReplicaId(1), |id| caught_up.contains(&id.0))
         {
-            let change = next.change_from(&membership).unwrap();
-            steps.push((change.change_type, change.node_id));
+            let change = next.change_from(&membership);
+            steps.extend(change.map(|change| (change.change_type, change.node_id)));
             membership = next;
         }
         steps
