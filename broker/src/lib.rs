@@ -6,8 +6,10 @@
 
 mod cluster;
 mod config;
+mod coordinator;
 mod error;
 mod front;
+mod groups;
 mod grpc;
 mod ids;
 mod node;
@@ -18,6 +20,7 @@ mod replica;
 #[cfg(feature = "sim")]
 #[doc(hidden)]
 pub mod sim;
+mod transactions;
 
 pub use self::{
     config::{CLIENT_PORT, NodeConfig, PEER_PORT},

@@ -6,6 +6,7 @@ use logmill_record::{Batch, BatchBuilder, BatchError, Compression, Header, Limit
 use super::{Broker, check_not_internal};
 use crate::{
     cluster::{Topic, TopicConfig},
+    coordinator::Coordinators,
     error::{blocking, invalid},
     node::{MAX_UNACKNOWLEDGED_BYTES, now_ms, random_id},
     replica::Proposal,
@@ -69,7 +70,14 @@ impl Broker {
             batch = batch.with_append_time(now);
         }
 
-        let transaction_checked_at = None;
+        let transaction_checked_at = match batch.is_transactional() {
+            true => {
+                Coordinators::new(&self.node)
+                    .check_transaction(&local, &batch, &request.transactional_id)
+                    .await?
+            }
+            false => None,
+        };
         let cost = (batch.bytes().len() + BATCH_OVERHEAD_BYTES).min(MAX_UNACKNOWLEDGED_BYTES);
         let permit = self.node.unacknowledged.clone().acquire_many_owned(cost as u32).await.ok();
         let any_first_sequence = first_sequence == FirstSequence::Any;

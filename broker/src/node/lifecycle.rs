@@ -16,6 +16,7 @@ use super::{IdentityFile, MAX_UNACKNOWLEDGED_BYTES, NodeState, health, janitor, 
 use crate::{
     Broker, NodeConfig, NodeError,
     cluster::{NodeRecord, follow_controller, run_balancer},
+    coordinator,
     error::blocking,
     grpc,
     ids::{NodeId, PartitionId},
@@ -90,7 +91,8 @@ impl Node {
         raise_open_file_limit();
 
         let (dir, id) = (config.data_dir.clone(), config.node_id);
-        let opened = blocking(move || IdentityFile::open(Arc::new(OsFs), &dir, id)).await;
+        let has_peers = config.peers.len() > 1 || !config.join.is_empty();
+        let opened = blocking(move || IdentityFile::open(Arc::new(OsFs), &dir, id, has_peers)).await;
         let (identity, lock) = opened.map_err(|error| NodeError::Config(error.message))??;
         let known = identity.get();
         if known.founders.len() == 1
@@ -122,6 +124,7 @@ impl Node {
             presence: Presence::new(id),
             throttle: Throttle::new(config.move_bytes_per_second),
             health: Default::default(),
+            coordinated: Default::default(),
             unacknowledged: Arc::new(Semaphore::new(MAX_UNACKNOWLEDGED_BYTES)),
             edit_turn: Default::default(),
             shutdown: Default::default(),
@@ -152,6 +155,7 @@ impl Node {
         state.spawn(health::watch_disk(state.clone()));
         state.spawn(health::scrub(state.clone()));
         state.spawn(janitor::run(state.clone()));
+        coordinator::start(&state);
         Ok(node)
     }
 
@@ -208,6 +212,12 @@ impl Node {
             state.presence.pause_for_news().await;
         };
         let _ = timeout(HAND_OVER_LIMIT, handed_over).await;
+        match state.local_partitions().iter().filter(|local| local.view().leading).count() {
+            0 => tracing::info!("handed over every partition"),
+            kept => tracing::info!(
+                "stopping as the leader of {kept} partitions that no other node could take over"
+            ),
+        }
 
         state.shutdown.cancel();
         state.tasks.close();

@@ -25,6 +25,7 @@ pub use self::{
 use crate::{
     NodeConfig, NodeError,
     cluster::{Metadata, NodeRecord},
+    coordinator::Coordinated,
     ids::{DiskId, NodeId},
     partition::Shards,
     peer::{Links, Presence, Throttle},
@@ -46,6 +47,7 @@ pub(crate) struct NodeState {
     pub presence: Presence,
     pub throttle: Throttle,
     pub health: Health,
+    pub coordinated: Coordinated,
     pub unacknowledged: Arc<Semaphore>,
     /// This node's edits of the metadata go one at a time, since they would only conflict.
     pub edit_turn: tokio::sync::Mutex<()>,
@@ -85,7 +87,7 @@ impl NodeState {
 
     /// Reports that the node cannot go on. Whoever started it stops it.
     pub fn fail(&self, error: NodeError) {
-        self.fatal.send_modify(|first| drop(first.get_or_insert(error)));
+        self.fatal.send_modify(|first| *first = first.take().or(Some(error)));
     }
 }
 

@@ -1,0 +1,16 @@
+//! The group coordinator: membership, rebalancing and committed offsets, for native and Kafka clients alike.
+//!
+//! `machine` holds all the rules, and does no IO. `calls` takes each request to the right machine. Offsets in a
+//! transaction are ordinary records that stay pending until the transaction coordinator settles them.
+
+mod calls;
+mod machine;
+mod member;
+mod membership;
+mod offsets;
+mod parked;
+mod records;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use self::{machine::Groups, parked::Parked};
