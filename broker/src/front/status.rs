@@ -73,6 +73,7 @@ impl Broker {
                 verified: report.verified,
                 available_bytes: report.available_bytes,
                 disk_full: report.disk_full,
+                quiet_replicas: report.quiet_replicas,
                 version: report.version,
                 controller_voter: controller.voters.iter().any(|voter| voter.node() == *id),
             });

@@ -47,6 +47,7 @@ impl NodeState {
             disk_full: self.health.is_disk_full(),
             verified: self.health.verified.load(Relaxed),
             stopping: self.health.is_stopping(),
+            quiet_replicas: self.shards.quiet_replicas(),
             problems: self.replica_problems(REPORTED_PROBLEMS),
         }
     }

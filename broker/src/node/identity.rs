@@ -13,7 +13,7 @@ use logmill_storage::{Fs, create_dir_all, read_small_file, write_small_file};
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 
-use super::{random_id, replicas::PARTITIONS_DIR};
+use super::{now_ms, random_id, replicas::PARTITIONS_DIR};
 use crate::{
     NodeError,
     error::{blocking, with_causes},
@@ -22,6 +22,7 @@ use crate::{
 
 const MAGIC: &[u8; 4] = b"LMND";
 const VERSION: u32 = 1;
+const STATE_DIR: &str = "state";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Identity {
@@ -56,7 +57,7 @@ fn unusable(dir: &Path, error: &dyn std::error::Error) -> NodeError {
 
 impl IdentityFile {
     /// Locks the directory, for as long as the returned file is open, and reads or makes its identity.
-    pub fn open(fs: Arc<dyn Fs>, dir: &Path, id: NodeId) -> Result<(Self, File), NodeError> {
+    pub fn open(fs: Arc<dyn Fs>, dir: &Path, id: NodeId, has_peers: bool) -> Result<(Self, File), NodeError> {
         create_dir_all(&*fs, dir).map_err(|error| unusable(dir, &error))?;
         let lock = File::open(dir).map_err(|error| unusable(dir, &error))?;
         lock.try_lock().map_err(|error| match error {
@@ -70,12 +71,8 @@ impl IdentityFile {
         };
         let identity = match saved {
             Some(json) => serde_json::from_slice(&json).map_err(|error| unusable(dir, &error))?,
-            None if fs::read_dir(dir.join(PARTITIONS_DIR)).is_ok_and(|mut logs| logs.next().is_some()) => {
-                let cause = "it holds logs, but its file `node` is missing or damaged; move the directory aside \
-                             and start again, and the node copies everything from its peers";
-                return Err(NodeError::DataDir { dir: dir.to_owned(), cause: cause.to_owned() });
-            }
             None => {
+                set_logs_aside(dir, has_peers)?;
                 let (founders, peers, lost) = Default::default();
                 let disk = DiskId(random_id());
                 let new = Identity {
@@ -119,6 +116,34 @@ impl IdentityFile {
         };
         blocking(write).await.map_err(|error| unusable(&self.0.dir, &error))?
     }
+}
+
+/// Logs without an identity may have forgotten anything, so the node starts as if on a new disk. They are
+/// kept, in case they turn out to be the last copy.
+fn set_logs_aside(dir: &Path, has_peers: bool) -> Result<(), NodeError> {
+    let logs = dir.join(PARTITIONS_DIR);
+    if !fs::read_dir(&logs).is_ok_and(|mut entries| entries.next().is_some()) {
+        return Ok(());
+    }
+    if !has_peers {
+        let cause = "it holds logs, but its file `node` is missing or damaged; restore that file, or give \
+                     --peers or --join to copy everything from other nodes";
+        return Err(NodeError::DataDir { dir: dir.to_owned(), cause: cause.to_owned() });
+    }
+    let aside = dir.join(format!("set-aside-{}", now_ms()));
+    fs::create_dir(&aside).map_err(|error| unusable(dir, &error))?;
+    for entry in fs::read_dir(dir).map_err(|error| unusable(dir, &error))?.flatten() {
+        // Job stores go too, since they belong to those logs.
+        if [PARTITIONS_DIR, STATE_DIR].iter().any(|name| entry.file_name() == *name) {
+            fs::rename(entry.path(), aside.join(entry.file_name())).map_err(|error| unusable(dir, &error))?;
+        }
+    }
+    tracing::error!(
+        "the file `node` is missing or damaged, so this node copies everything from its peers; \
+         delete {} once the cluster is healthy",
+        aside.display()
+    );
+    Ok(())
 }
 
 fn save(fs: &dyn Fs, dir: &Path, identity: &Identity) -> Result<(), NodeError> {

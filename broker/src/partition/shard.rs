@@ -9,7 +9,7 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicU32, AtomicU64, Ordering},
     },
     thread::JoinHandle,
     time::Instant,
@@ -45,6 +45,7 @@ pub(crate) struct Reply {
 pub(crate) struct Shards {
     inputs: Vec<Sender<Input>>,
     openings: AtomicU64,
+    quiet_replicas: AtomicU32,
 }
 
 /// The Raft threads before they are started.
@@ -74,6 +75,8 @@ pub(super) struct Slot {
     address: SlotAddress,
     view: watch::Sender<View>,
     closing: bool,
+    /// As of the last flush.
+    quiet: bool,
 }
 
 impl SlotAddress {
@@ -104,7 +107,10 @@ impl Shards {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let (inputs, receivers) =
             (0..(cores / 2).clamp(1, 8)).map(|_| crossbeam_channel::unbounded()).unzip();
-        (Self { inputs, openings: AtomicU64::new(0) }, Unstarted(receivers))
+        (
+            Self { inputs, openings: AtomicU64::new(0), quiet_replicas: AtomicU32::new(0) },
+            Unstarted(receivers),
+        )
     }
 
     /// Starts driving a replica.
@@ -123,7 +129,7 @@ impl Shards {
             state: replica.state().clone(),
             holds: Default::default(),
         };
-        let slot = Slot { replica, cleaned: None, partition, address, view, closing: false };
+        let slot = Slot { replica, cleaned: None, partition, address, view, closing: false, quiet: false };
         let _ = handle.slot.shard.send(Input::Add(Box::new(slot)));
         handle
     }
@@ -139,6 +145,10 @@ impl Shards {
         {
             let _ = shard.send(Input::Messages(messages, permit.clone()));
         }
+    }
+
+    pub fn quiet_replicas(&self) -> u32 {
+        self.quiet_replicas.load(Ordering::Relaxed)
     }
 
     pub fn set_liveness(&self, node: NodeId, alive: bool) {
@@ -279,6 +289,12 @@ impl Shard {
                 view = View { stopped: true, leading: false, ..view };
                 actions.push(Action::Claim(None));
             }
+            let quiet = slot.replica.is_quiet() && !view.stopped;
+            match (std::mem::replace(&mut slot.quiet, quiet), quiet) {
+                (false, true) => self.node.shards.quiet_replicas.fetch_add(1, Ordering::Relaxed),
+                (true, false) => self.node.shards.quiet_replicas.fetch_sub(1, Ordering::Relaxed),
+                _ => 0,
+            };
             slot.view.send_if_modified(|current| std::mem::replace(current, view) != view);
             let (partition, address) = (slot.partition, slot.address.clone());
             // The files close before anyone hears that the replica stopped.

@@ -31,6 +31,10 @@ impl Message {
 }
 
 /// A job for the driver. `T` is whatever the driver attached to a request.
+#[expect(
+    clippy::large_enum_variant,
+    reason = "most actions are messages, and a box would cost each an allocation"
+)]
 pub enum Action<T> {
     /// Send this. It may be lost, delayed or repeated.
     Send(Message),

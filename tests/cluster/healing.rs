@@ -1,0 +1,171 @@
+//! Nodes that lose or damage their data get it back from their peers.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use logmill_client::{ClusterStatus, NewTopic};
+use logmill_tests::{Cluster, Ledger, Stored, assert_same, eventually, once, read_topic};
+
+async fn cluster_with_records(nodes: u32, flags: &[&str]) -> (Cluster, Vec<Stored>) {
+    let cluster = Cluster::start_with(nodes, flags).await;
+    cluster
+        .admin()
+        .create_topic(NewTopic::new("t").partitions(4).config("segment.bytes", 2_000))
+        .await
+        .unwrap();
+    let ledger = Ledger::start(&cluster.client(), "t").await;
+    ledger.wait_for_progress().await;
+    let written = ledger.finish().await;
+    cluster.wait_healthy().await;
+    (cluster, written)
+}
+
+fn listing(dir: &Path) -> Vec<PathBuf> {
+    let mut paths: Vec<_> = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()).collect();
+    paths.sort();
+    paths
+}
+
+/// The directories of a node's replicas, the controller's first.
+fn replica_dirs(cluster: &Cluster, node: u32) -> Vec<PathBuf> {
+    listing(&cluster.data_dir(node).join("partitions"))
+}
+
+/// Flips a bit of every copy of the text in a replica's files.
+fn damage(replica: &Path, text: &[u8]) {
+    let mut flipped = 0;
+    for path in listing(replica) {
+        let mut bytes = fs::read(&path).unwrap();
+        let places: Vec<_> = (0..bytes.len()).filter(|at| bytes[*at..].starts_with(text)).collect();
+        places.iter().for_each(|at| bytes[*at] ^= 4);
+        flipped += places.len();
+        fs::write(path, bytes).unwrap();
+    }
+    assert!(flipped > 0, "{} does not hold the text", replica.display());
+}
+
+fn copy_dir(from: &Path, to: &Path) {
+    fs::create_dir(to).unwrap();
+    for path in listing(from) {
+        let copy = to.join(path.file_name().unwrap());
+        if path.is_dir() { copy_dir(&path, &copy) } else { drop(fs::copy(path, copy).unwrap()) }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn replacing_each_disk_in_turn_loses_nothing() {
+    let mut cluster = Cluster::start(3).await;
+    cluster
+        .admin()
+        .create_topic(NewTopic::new("t").partitions(3).config("segment.bytes", 20_000))
+        .await
+        .unwrap();
+    let ledger = Ledger::start(&cluster.client(), "t").await;
+    for node in 1..=3 {
+        ledger.wait_for_progress().await;
+        cluster.kill(node);
+        fs::remove_dir_all(cluster.data_dir(node)).unwrap();
+        cluster.restart(node);
+        cluster.wait_healthy().await;
+    }
+    ledger.verify(&cluster.client(), "t").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn damaged_and_missing_replicas_are_rebuilt_under_new_ids() {
+    let (mut cluster, written) = cluster_with_records(3, &[]).await;
+    for node in 1..=3 {
+        cluster.stop(node).await;
+        let before = replica_dirs(&cluster, node);
+        damage(&before[0], b"topic/t");
+        damage(&before[1], b"k");
+        fs::remove_dir_all(&before[2]).unwrap();
+        listing(&before[3]).iter().for_each(|file| fs::write(file, "").unwrap());
+        cluster.restart(node);
+        cluster.wait_healthy().await;
+        let replaced =
+            |dirs: &Vec<PathBuf>| dirs.len() == 5 && before[..4].iter().all(|old| !dirs.contains(old));
+        let after =
+            eventually("the old replicas are gone", async || once(replica_dirs(&cluster, node), replaced))
+                .await;
+        assert!(after.contains(&before[4]), "the healthy replica was kept");
+    }
+    assert_same(&read_topic(&cluster.client(), "t").await, &written);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_damaged_identity_file_counts_as_a_new_disk() {
+    let (mut cluster, written) = cluster_with_records(3, &[]).await;
+    for node in 1..=3 {
+        cluster.kill(node);
+        fs::write(cluster.data_dir(node).join("node"), "garbage").unwrap();
+        cluster.restart(node);
+        cluster.wait_healthy().await;
+    }
+    assert_same(&read_topic(&cluster.client(), "t").await, &written);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_restored_from_an_old_backup_heals() {
+    let (mut cluster, mut written) = cluster_with_records(3, &[]).await;
+    let backup = cluster.data_dir(2).with_extension("backup");
+    cluster.stop(2).await;
+    copy_dir(&cluster.data_dir(2), &backup);
+    cluster.restart(2);
+    let ledger = Ledger::start(&cluster.client(), "t").await;
+    ledger.wait_for_progress().await;
+    written.extend(ledger.finish().await);
+    written.sort();
+    cluster.wait_healthy().await;
+
+    cluster.stop(2).await;
+    fs::remove_dir_all(cluster.data_dir(2)).unwrap();
+    fs::rename(backup, cluster.data_dir(2)).unwrap();
+    cluster.restart(2);
+    cluster.wait_healthy().await;
+    cluster.kill(1);
+    assert_same(&read_topic(&cluster.client(), "t").await, &written);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_only_copy_that_is_damaged_stops_and_says_why() {
+    let (mut cluster, _) = cluster_with_records(1, &[]).await;
+    cluster.stop(1).await;
+    let replica = replica_dirs(&cluster, 1).remove(1);
+    damage(&replica, b"k");
+    cluster.restart(1);
+    let admin = cluster.admin();
+    let explained = |status: &ClusterStatus| {
+        status.leaderless_partitions == 1
+            && status.problems.iter().any(|problem| problem.contains("partition 0 of topic t stopped"))
+    };
+    let status =
+        eventually("the damage is reported", async || once(admin.cluster_status().await.unwrap(), explained))
+            .await;
+    assert!(!status.writable);
+    assert!(replica.exists(), "the data is kept");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_dead_nodes_replicas_are_rebuilt_elsewhere() {
+    let (mut cluster, written) = cluster_with_records(4, &["--rebuild-after", "2s"]).await;
+    cluster.kill(1);
+    let admin = cluster.admin();
+    let rebuilt = |status: &ClusterStatus| {
+        status.writable
+            && status.nodes[0].replicas == 0
+            && status.under_replicated_partitions + status.moving_partitions == 0
+    };
+    eventually("three live nodes hold everything", async || {
+        once(admin.cluster_status().await.unwrap(), rebuilt)
+    })
+    .await;
+    eventually("the node is removed", async || {
+        once(admin.remove_node(1).await.unwrap(), |removal| removal.done)
+    })
+    .await;
+    cluster.kill(2);
+    assert_same(&read_topic(&cluster.client(), "t").await, &written);
+}

@@ -1,0 +1,12 @@
+//! Tests against running nodes, in one binary so that the suite links once.
+
+mod client_consumer;
+mod client_faults;
+mod client_producer;
+mod client_support;
+mod groups;
+mod healing;
+mod membership;
+mod replication;
+mod retention;
+mod transactions;

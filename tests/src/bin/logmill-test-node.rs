@@ -1,0 +1,7 @@
+//! The `logmill` command, with the topologies that tests need beside the stock ones.
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    logmill::App::new().run()
+}

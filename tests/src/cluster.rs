@@ -1,0 +1,266 @@
+//! Node processes on loopback that a test can kill, pause, wipe and restart.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    net::{Ipv4Addr, SocketAddr, TcpListener},
+    path::PathBuf,
+    process::{Child, Command, ExitStatus, Stdio},
+};
+
+use logmill_client::{Admin, Client, ClusterStatus};
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+use crate::{PATIENCE, eventually, once};
+
+/// The `logmill` command that is built with the tests.
+pub fn binary() -> PathBuf {
+    let test = std::env::current_exe().expect("the test's own path");
+    test.ancestors().nth(2).expect("tests run from target/PROFILE/deps").join("logmill-test-node")
+}
+
+/// A cluster of real processes, numbered from 1. Dropping it kills them, and shows their logs if the test failed.
+pub struct Cluster {
+    dir: TempDir,
+    host: Ipv4Addr,
+    /// Given to every node.
+    flags: Vec<String>,
+    nodes: BTreeMap<u32, Node>,
+}
+
+struct Node {
+    client: SocketAddr,
+    peer: SocketAddr,
+    kafka: SocketAddr,
+    flags: Vec<String>,
+    process: Option<Child>,
+}
+
+fn owned(flags: &[&str]) -> Vec<String> {
+    flags.iter().map(|flag| (*flag).to_owned()).collect()
+}
+
+impl Cluster {
+    /// Founds a cluster, and waits until it is healthy.
+    pub async fn start(nodes: u32) -> Self {
+        Self::start_with(nodes, &[]).await
+    }
+
+    /// The same, with further flags for every `serve`.
+    pub async fn start_with(nodes: u32, flags: &[&str]) -> Self {
+        // An address of its own keeps other tests off a killed node's ports. Not every system has more than one.
+        let own = Ipv4Addr::new(127, fastrand::u8(1..255), fastrand::u8(..), fastrand::u8(2..255));
+        let host = if TcpListener::bind((own, 0)).is_ok() { own } else { Ipv4Addr::LOCALHOST };
+        let mut cluster =
+            Self { dir: TempDir::new().unwrap(), host, flags: owned(flags), nodes: BTreeMap::new() };
+        (1..=nodes).for_each(|id| cluster.reserve(id));
+        let peers: Vec<_> = cluster.nodes.iter().map(|(id, node)| format!("{id}={}", node.peer)).collect();
+        for id in 1..=nodes {
+            cluster.node_mut(id).flags = owned(&["--peers", &peers.join(",")]);
+            cluster.restart(id);
+        }
+        cluster.wait_healthy().await;
+        cluster
+    }
+
+    /// Starts one more node with `--join` and these flags, and gives its id.
+    pub fn add_node(&mut self, flags: &[&str]) -> u32 {
+        let seeds: Vec<_> = self.running().iter().map(|id| self.nodes[id].peer.to_string()).collect();
+        let id = self.nodes.keys().last().map_or(1, |last| last + 1);
+        self.reserve(id);
+        self.node_mut(id).flags = owned(&[&["--join", &seeds.join(",")], flags].concat());
+        self.restart(id);
+        id
+    }
+
+    /// Starts a node that is not running, with the command line that it had before.
+    pub fn restart(&mut self, id: u32) {
+        assert!(self.nodes[&id].process.is_none(), "node {id} is running");
+        let log = File::options().create(true).append(true).open(self.log_path(id)).unwrap();
+        let mut serve = self.serve_command(id);
+        serve.arg("--stop-with-stdin").stdin(Stdio::piped()).stdout(log.try_clone().unwrap()).stderr(log);
+        self.node_mut(id).process = Some(serve.spawn().expect("the test node is built"));
+    }
+
+    /// The command line of a node.
+    pub fn serve_command(&self, id: u32) -> Command {
+        let node = &self.nodes[&id];
+        let mut serve = Command::new(binary());
+        serve.args(["serve", "--node-id", &id.to_string(), "--data-dir"]).arg(self.data_dir(id));
+        serve.args(["--listen", &node.client.to_string(), "--peer-listen", &node.peer.to_string()]);
+        serve.env("LOGMILL_KAFKA_LISTEN", node.kafka.to_string()).args(&self.flags).args(&node.flags);
+        serve
+    }
+
+    /// Adds flags to a node's command line, for its next start.
+    pub fn add_flags(&mut self, id: u32, flags: &[&str]) {
+        self.node_mut(id).flags.extend(owned(flags));
+    }
+
+    /// `kill -9`.
+    pub fn kill(&mut self, id: u32) {
+        let mut process = self.node_mut(id).process.take().expect("the node is running");
+        process.kill().unwrap();
+        process.wait().unwrap();
+    }
+
+    /// `kill -9` of every node at the same moment.
+    pub fn kill_all(&mut self) {
+        let running = self.running();
+        running.iter().for_each(|id| self.signal(*id, Signal::KILL));
+        running.into_iter().for_each(|id| self.kill(id));
+    }
+
+    /// SIGTERM, after which the node must exit by itself with success.
+    pub async fn stop(&mut self, id: u32) {
+        self.signal(id, Signal::TERM);
+        assert!(self.wait_for_exit(id).await.success());
+    }
+
+    /// Waits until a node's process ends by itself.
+    pub async fn wait_for_exit(&mut self, id: u32) -> ExitStatus {
+        let process = self.node_mut(id).process.as_mut().expect("the node is running");
+        let status =
+            eventually("the node exits", async || process.try_wait().unwrap().ok_or("it is running")).await;
+        self.node_mut(id).process = None;
+        status
+    }
+
+    /// SIGSTOP.
+    pub fn pause(&self, id: u32) {
+        self.signal(id, Signal::STOP);
+    }
+
+    /// SIGCONT.
+    pub fn resume(&self, id: u32) {
+        self.signal(id, Signal::CONT);
+    }
+
+    /// The ids of the nodes that have a process.
+    pub fn running(&self) -> Vec<u32> {
+        self.nodes.iter().filter(|(_, node)| node.process.is_some()).map(|(id, _)| *id).collect()
+    }
+
+    /// A node's data directory.
+    pub fn data_dir(&self, id: u32) -> PathBuf {
+        self.dir.path().join(format!("node-{id}"))
+    }
+
+    /// All that a node has printed.
+    pub fn log(&self, id: u32) -> String {
+        String::from_utf8_lossy(&fs::read(self.log_path(id)).unwrap_or_default()).into_owned()
+    }
+
+    /// Where a node listens for clients.
+    pub fn client_address(&self, id: u32) -> SocketAddr {
+        self.nodes[&id].client
+    }
+
+    /// Where a node listens for other nodes.
+    pub fn peer_address(&self, id: u32) -> SocketAddr {
+        self.nodes[&id].peer
+    }
+
+    /// Where a node listens for Kafka's clients.
+    pub fn kafka_address(&self, id: u32) -> SocketAddr {
+        self.nodes[&id].kafka
+    }
+
+    /// Every node's client address, separated by commas.
+    pub fn bootstrap(&self) -> String {
+        self.nodes.values().map(|node| node.client.to_string()).collect::<Vec<_>>().join(",")
+    }
+
+    /// A new client that retries for as long as a test may take.
+    pub fn client(&self) -> Client {
+        Client::builder(self.bootstrap()).timeout(PATIENCE).build().unwrap()
+    }
+
+    /// A new admin client.
+    pub fn admin(&self) -> Admin {
+        self.client().admin()
+    }
+
+    /// The `logmill` command, pointed at this cluster.
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(binary());
+        command.env("LOGMILL_BROKER", self.bootstrap());
+        command
+    }
+
+    /// Waits until every running node says that the cluster is healthy, and that it is part of it.
+    pub async fn wait_healthy(&self) -> ClusterStatus {
+        let mut last = ClusterStatus::default();
+        let running = self.running();
+        for id in &running {
+            let admin = Client::builder(self.client_address(*id).to_string())
+                .timeout(PATIENCE)
+                .build()
+                .unwrap()
+                .admin();
+            let healthy = |status: &ClusterStatus| {
+                status.healthy && running.iter().all(|id| status.nodes.iter().any(|node| node.id == *id))
+            };
+            last = eventually("the cluster is healthy", async || {
+                once(admin.cluster_status().await.unwrap(), healthy)
+            })
+            .await;
+        }
+        last
+    }
+
+    /// Waits until a running node leads the partition, and gives its id.
+    pub async fn leader_of(&self, topic: &str, partition: u32) -> u32 {
+        let admin = self.admin();
+        eventually("the partition has a leader", async || {
+            let topic = admin.describe_topic(topic).await.unwrap().metadata.unwrap();
+            topic.partitions[partition as usize].leader.filter(|id| self.running().contains(id)).ok_or(topic)
+        })
+        .await
+    }
+
+    fn reserve(&mut self, id: u32) {
+        let taken: Vec<_> =
+            self.nodes.values().flat_map(|node| [node.client, node.peer, node.kafka]).collect();
+        let listeners = std::iter::repeat_with(|| TcpListener::bind((self.host, 0)).unwrap());
+        let free: Vec<_> =
+            listeners.filter(|listener| !taken.contains(&listener.local_addr().unwrap())).take(3).collect();
+        let [client, peer, kafka] = [0, 1, 2].map(|position| free[position].local_addr().unwrap());
+        self.nodes.insert(id, Node { client, peer, kafka, flags: Vec::new(), process: None });
+    }
+
+    fn node_mut(&mut self, id: u32) -> &mut Node {
+        self.nodes.get_mut(&id).expect("the node exists")
+    }
+
+    fn signal(&self, id: u32, signal: Signal) {
+        kill_process(Pid::from_child(self.nodes[&id].process.as_ref().expect("the node is running")), signal)
+            .unwrap();
+    }
+
+    fn log_path(&self, id: u32) -> PathBuf {
+        self.dir.path().join(format!("node-{id}.log"))
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        for process in self.nodes.values_mut().filter_map(|node| node.process.as_mut()) {
+            let _ = process.kill();
+            let _ = process.wait();
+        }
+        for id in self.nodes.keys() {
+            let log = self.log(*id);
+            if std::thread::panicking() {
+                let lines: Vec<_> = log.lines().collect();
+                eprintln!("--- node {id} ---\n{}", lines[lines.len().saturating_sub(25)..].join("\n"));
+            } else {
+                // A node survives a panic in one replica or task, and a test might not notice.
+                let own_panic =
+                    |line: &&str| line.contains("panicked at") && !line.contains("panicked at tests/");
+                assert_eq!(log.lines().find(own_panic), None, "node {id} panicked:\n{log}");
+            }
+        }
+    }
+}
