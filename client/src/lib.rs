@@ -1,4 +1,30 @@
 //! Producer, consumer and admin client for Logmill.
+//!
+//! A [`Client`] finds the cluster and follows its leaders. From it come a [`Producer`], a
+//! [`Consumer`] and the [`Admin`] calls. All of them retry through elections until the client's
+//! timeout, and fail with one [`Error`] type. Keys and values are any type that implements [`Serde`].
+//!
+//! ```
+//! # #[tokio::main]
+//! # async fn main() -> logmill_client::Result<()> {
+//! # let cluster = logmill::testing::TestCluster::start(1).await;
+//! # let address = cluster.brokers();
+//! use logmill_client::{Client, NewTopic};
+//!
+//! let client = Client::connect(address).await?;
+//! client.admin().create_topic(NewTopic::new("temperatures").partitions(2)).await?;
+//!
+//! let producer = client.producer().build().await?;
+//! let temperatures = producer.topic::<String, f64>("temperatures").await?;
+//! temperatures.send(&"Oslo".to_owned(), &-3.5).await?;
+//! producer.flush().await?;
+//!
+//! let mut consumer = client.consumer().build::<String, f64>();
+//! consumer.assign_topic("temperatures").await?;
+//! let record = consumer.recv().await?.expect("the stream has no end");
+//! assert_eq!((record.key.as_str(), record.value), ("Oslo", -3.5));
+//! # Ok(()) }
+//! ```
 
 mod admin;
 mod client;

@@ -40,6 +40,27 @@ use state::Shared;
 /// It is a [`Stream`] of [`Received`] records. An error does not end it: a record that cannot be
 /// decoded is passed over, and any other failure is retried when reading goes on. Dropping one of
 /// its futures loses no record.
+///
+/// ```
+/// # #[tokio::main]
+/// # async fn main() -> logmill_client::Result<()> {
+/// # let cluster = logmill::testing::TestCluster::start(1).await;
+/// # let client = cluster.client();
+/// # client.admin().create_topic("numbers").await?;
+/// # let numbers = client.producer().build().await?.topic::<(), i64>("numbers").await?;
+/// # for number in 1..=3 { numbers.send(&(), &number).await?.await?; }
+/// let mut consumer = client.consumer().group("adders").stop_at_end().build::<(), i64>();
+/// consumer.subscribe(["numbers"]).await?;
+/// let mut sum = 0;
+/// while let Some(record) = consumer.recv().await? {
+///     sum += record.value;
+/// }
+/// consumer.close().await?;
+///
+/// assert_eq!(sum, 6);
+/// assert!(client.admin().group_lag("adders").await?.iter().all(|partition| partition.lag == 0));
+/// # Ok(()) }
+/// ```
 pub struct Consumer<K = Option<Bytes>, V = Option<Bytes>> {
     reader: Reader,
     /// Started with the first partitions or subscription.

@@ -34,6 +34,24 @@ use settings::Settings;
 ///
 /// When the last clone is dropped, what is queued is still sent for as long as the runtime lives.
 /// Only [`flush`](Self::flush) tells whether it arrived.
+///
+/// ```
+/// # #[tokio::main]
+/// # async fn main() -> logmill_client::Result<()> {
+/// # let cluster = logmill::testing::TestCluster::start(1).await;
+/// # let client = cluster.client();
+/// # client.admin().create_topic("orders").await?;
+/// use logmill_client::{Compression, Header, Json, Outgoing};
+///
+/// let producer = client.producer().compression(Compression::Lz4).build().await?;
+/// let orders = producer.topic::<i64, Json<Vec<String>>>("orders").await?;
+///
+/// let first = orders.send(&7, &Json(vec!["tea".into()])).await?;
+/// let (items, headers) = (Json(vec!["milk".into()]), [Header::new("source", "web")]);
+/// let second = orders.send_record(Outgoing::new(&7, &items).headers(&headers)).await?;
+/// assert_eq!((first.await?.offset, second.await?.offset), (0, 1));
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Producer(Arc<Handle>);
 

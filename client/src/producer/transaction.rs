@@ -54,6 +54,30 @@ impl Producer {
     /// Opens a transaction, which takes in every record sent by any clone until it ends.
     ///
     /// The producer needs a [`transactional_id`](crate::ProducerBuilder::transactional_id).
+    ///
+    /// ```
+    /// # #[tokio::main]
+    /// # async fn main() -> logmill_client::Result<()> {
+    /// # let cluster = logmill::testing::TestCluster::start(1).await;
+    /// # let client = cluster.client();
+    /// # client.admin().create_topic("numbers").await?;
+    /// # let numbers = client.producer().build().await?.topic::<(), i64>("numbers").await?;
+    /// # for number in 1..=3 { numbers.send(&(), &number).await?.await?; }
+    /// # client.admin().create_topic("doubled").await?;
+    /// let producer = client.producer().transactional_id("doubler").build().await?;
+    /// let doubled = producer.topic::<(), i64>("doubled").await?;
+    /// let mut consumer = client.consumer().group("doubler").manual_commits().stop_at_end().build::<(), i64>();
+    /// consumer.assign_topic("numbers").await?;
+    ///
+    /// while let Some(record) = consumer.recv().await? {
+    ///     producer.begin()?;
+    ///     doubled.send(&(), &(2 * record.value)).await?;
+    ///     producer.send_offsets(&consumer.checkpoint()?).await?;
+    ///     producer.commit().await?;
+    /// }
+    /// assert_eq!(producer.acknowledged(), 3);
+    /// # Ok(()) }
+    /// ```
     pub fn begin(&self) -> Result<()> {
         self.shared().with_transaction(|transaction| {
             if transaction.phase != Phase::Idle {
