@@ -9,6 +9,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
+use logmill_broker::CLIENT_PORT;
+use logmill_kafka::KAFKA_PORT;
+
 use crate::error::{Context, Failure, Result};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
@@ -16,6 +19,7 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 pub(crate) struct LocalNode {
     pub id: u32,
     pub address: String,
+    pub kafka_address: String,
     pub log: PathBuf,
     child: Child,
 }
@@ -51,13 +55,19 @@ pub(crate) struct LocalCluster {
 
 impl LocalCluster {
     /// Node N has the client port `first_port + 2(N-1)`, and the next one for its peers. 0 picks free ports.
+    /// With the default first port, the Kafka ports count up from Kafka's default if those are free.
     pub fn start(size: u16, directory: &Path, first_port: u16) -> Result<Self> {
-        let addresses = reserve_addresses(size * 2, first_port)?;
+        let mut addresses = reserve_addresses(size * if first_port == 0 { 3 } else { 2 }, first_port)?;
+        let kafka_addresses = match first_port {
+            0 => addresses.split_off(usize::from(size) * 2),
+            CLIENT_PORT => reserve_addresses(size, KAFKA_PORT).or_else(|_| reserve_addresses(size, 0))?,
+            _ => reserve_addresses(size, 0)?,
+        };
         let pairs = || addresses.chunks(2).zip(1u32..);
         let peers: Vec<_> = pairs().map(|(pair, id)| format!("{id}={}", pair[1])).collect();
         let program = std::env::current_exe().context("cannot find this program's own file")?;
         let mut nodes = Vec::new();
-        for (pair, id) in pairs() {
+        for ((pair, id), kafka_address) in pairs().zip(kafka_addresses) {
             let log = directory.join(format!("node-{id}.log"));
             let mut command = Command::new(&program);
             command.args([
@@ -68,7 +78,7 @@ impl LocalCluster {
                 "--peers",
                 &peers.join(","),
             ]);
-            command.args(["--listen", &pair[0], "--peer-listen", &pair[1]]);
+            command.args(["--listen", &pair[0], "--peer-listen", &pair[1], "--kafka-listen", &kafka_address]);
             command.arg("--data-dir").arg(directory.join(format!("node-{id}")));
             // Settings that are meant for a real node would make these collide.
             for (name, _) in
@@ -80,7 +90,7 @@ impl LocalCluster {
             command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null());
             command.stderr(File::create(&log).context(format_args!("cannot create {}", log.display()))?);
             let child = command.spawn().context("cannot start a node")?;
-            nodes.push(LocalNode { id, address: pair[0].clone(), log, child });
+            nodes.push(LocalNode { id, address: pair[0].clone(), kafka_address, log, child });
         }
         Ok(Self { nodes })
     }

@@ -2,11 +2,13 @@
 //!
 //! The variables and keys are derived from the flags, so a new setting is one new field.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{Args, Command};
-use logmill_broker::{CLIENT_PORT, NodeConfig, NodeId, PEER_PORT};
+use logmill_broker::{CLIENT_PORT, NodeConfig, NodeError, NodeId, PEER_PORT};
+use logmill_kafka::{KAFKA_PORT, KafkaConfig, KafkaListener};
 
 use crate::error::{Context, Failure, Result};
 
@@ -46,6 +48,19 @@ pub(crate) struct Settings {
     /// The address that other nodes are told, if not the bound one
     #[arg(long, alias = "peer-advertise", value_name = "HOST[:PORT]", help_heading = "Listeners")]
     advertise_peer: Option<String>,
+
+    /// Where to listen for Kafka's clients, or "off" [default: HOST:9092, or a free port if that is taken]
+    #[arg(long, value_name = "HOST[:PORT]", help_heading = "Kafka")]
+    kafka_listen: Option<String>,
+    /// The address that Kafka's clients are told, if not the bound one
+    #[arg(long, alias = "kafka-advertise", value_name = "HOST[:PORT]", help_heading = "Kafka")]
+    advertise_kafka: Option<String>,
+    /// Whether a Kafka client creates a topic by asking for it
+    #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set, help_heading = "Kafka")]
+    kafka_auto_create_topics: bool,
+    /// How long an empty group's first rebalance waits for further members
+    #[arg(long, value_name = "MS", default_value_t = 3000, help_heading = "Kafka")]
+    kafka_initial_rebalance_delay_ms: u32,
 
     /// How long a node is unreachable before its replicas are rebuilt on others [default: 10m]
     #[arg(long, value_name = "TIME", value_parser = parse_duration, help_heading = "Tuning")]
@@ -113,6 +128,46 @@ impl Settings {
             self.move_bytes_per_second.unwrap_or(config.move_bytes_per_second).max(1);
         config.clean_interval = self.clean_interval.unwrap_or(config.clean_interval);
         config.state_budget_bytes = self.state_budget_bytes.unwrap_or(config.state_budget_bytes);
+        Ok(config)
+    }
+
+    /// Binds the Kafka port, unless it is turned off.
+    pub fn kafka_listener(&self, node: &NodeConfig) -> Result<Option<KafkaListener>> {
+        if self.kafka_listen.as_deref() == Some("off") {
+            return Ok(None);
+        }
+        // Kafka itself or another node may have the default port, which is no reason not to start.
+        let may_move = self.kafka_listen.is_none() && self.advertise_kafka.is_none();
+        match KafkaListener::bind(self.kafka_config(node, KAFKA_PORT)?) {
+            Err(NodeError::Listen { address, cause, .. })
+                if may_move && cause.kind() == ErrorKind::AddrInUse =>
+            {
+                let probe = std::net::TcpListener::bind(self.listen_address("--host", &None, 0)?);
+                let port =
+                    probe.and_then(|probe| probe.local_addr()).context("cannot find a free port")?.port();
+                tracing::warn!(
+                    "{address} is in use, so Kafka's clients get port {port}; fix one with --kafka-listen"
+                );
+                KafkaListener::bind(self.kafka_config(node, port)?)
+            }
+            bound => bound,
+        }
+        .map(Some)
+        .map_err(Failure::new)
+    }
+
+    fn kafka_config(&self, node: &NodeConfig, default_port: u16) -> Result<KafkaConfig> {
+        let mut config = KafkaConfig::default();
+        config.listen = self.listen_address("--kafka-listen", &self.kafka_listen, default_port)?;
+        // On all interfaces, Kafka's clients reach the node by the same name as other clients.
+        let on_all =
+            config.listen.parse().is_ok_and(|bound: std::net::SocketAddr| bound.ip().is_unspecified());
+        let client_host =
+            node.advertise.as_ref().and_then(|address| Some(address.rsplit_once(':')?.0.to_owned()));
+        let given = self.advertise_kafka.clone().or(client_host.filter(|_| on_all));
+        config.advertise = advertised("--advertise-kafka", &given, &config.listen)?;
+        config.auto_create_topics = self.kafka_auto_create_topics;
+        config.initial_rebalance_delay = Duration::from_millis(self.kafka_initial_rebalance_delay_ms.into());
         Ok(config)
     }
 

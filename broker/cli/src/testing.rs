@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use logmill_broker::{Listeners, Node, NodeConfig, NodeId};
+use logmill_broker::{Listeners, Node, NodeConfig, NodeError, NodeId};
 use logmill_client::Client;
+use logmill_kafka::{KafkaConfig, KafkaListener};
 use tempfile::TempDir;
 
 use crate::App;
@@ -33,6 +34,8 @@ const START_LIMIT: Duration = Duration::from_secs(120);
 pub struct TestCluster {
     // The nodes are dropped before their directory.
     nodes: Vec<(NodeConfig, Option<Node>)>,
+    /// In the order of the nodes.
+    kafka_addresses: Vec<String>,
     _directory: TempDir,
 }
 
@@ -60,11 +63,15 @@ impl TestCluster {
         let bound: Vec<_> = (1..=nodes).map(bind).collect();
         let peers: Vec<_> =
             bound.iter().map(|(config, _)| (config.node_id, config.peer_listen.clone())).collect();
-        let mut cluster = Self { nodes: Vec::new(), _directory: directory };
+        let mut cluster = Self { nodes: Vec::new(), kafka_addresses: Vec::new(), _directory: directory };
         for (mut config, listeners) in bound {
             config.peers.extend(peers.clone());
+            let kafka = bind_kafka("127.0.0.1:0").unwrap_or_else(|error| panic!("{error}"));
+            kafka.publish(&mut config);
+            cluster.kafka_addresses.push(kafka.address().to_string());
             let node =
                 Node::start_on(listeners, config.clone()).await.unwrap_or_else(|error| panic!("{error}"));
+            kafka.serve(node.broker());
             cluster.nodes.push((config, Some(node)));
         }
         for node in cluster.nodes.iter().filter_map(|(_, node)| node.as_ref()) {
@@ -76,6 +83,11 @@ impl TestCluster {
     /// The nodes' client addresses, separated by commas, as `--broker` and [`Client::builder`] take them.
     pub fn brokers(&self) -> String {
         self.nodes.iter().map(|(config, _)| config.listen.as_str()).collect::<Vec<_>>().join(",")
+    }
+
+    /// The nodes' Kafka addresses, separated by commas, as `bootstrap.servers` takes them.
+    pub fn kafka_brokers(&self) -> String {
+        self.kafka_addresses.join(",")
     }
 
     /// A new client with the default settings.
@@ -95,19 +107,22 @@ impl TestCluster {
 
     /// Starts a stopped or killed node again, with its data and addresses. It rejoins in the background.
     pub async fn restart(&mut self, id: u32) {
+        let kafka_addresses = self.kafka_addresses.clone();
         let (config, node) = self.slot(id);
         assert!(node.is_none(), "node {id} is running");
         // A killed node's tasks hold its sockets until the runtime next polls them.
         let deadline = tokio::time::Instant::now() + START_LIMIT;
-        let listeners = loop {
-            match Listeners::bind(config) {
-                Ok(listeners) => break listeners,
+        let kafka_address = &kafka_addresses[id as usize - 1];
+        let (listeners, kafka) = loop {
+            match Listeners::bind(config).and_then(|listeners| Ok((listeners, bind_kafka(kafka_address)?))) {
+                Ok(bound) => break bound,
                 Err(error) => assert!(tokio::time::Instant::now() < deadline, "{error}"),
             }
             tokio::time::sleep(Duration::from_millis(10)).await;
         };
-        *node =
-            Some(Node::start_on(listeners, config.clone()).await.unwrap_or_else(|error| panic!("{error}")));
+        let started =
+            Node::start_on(listeners, config.clone()).await.unwrap_or_else(|error| panic!("{error}"));
+        kafka.serve(node.insert(started).broker());
     }
 
     fn take(&mut self, id: u32) -> Node {
@@ -118,6 +133,12 @@ impl TestCluster {
         let found = self.nodes.iter_mut().find(|(config, _)| config.node_id == NodeId(id));
         found.unwrap_or_else(|| panic!("there is no node {id}; they are numbered from 1"))
     }
+}
+
+fn bind_kafka(address: &str) -> Result<KafkaListener, NodeError> {
+    let mut config = KafkaConfig::default();
+    (config.listen, config.initial_rebalance_delay) = (address.to_owned(), Duration::ZERO);
+    KafkaListener::bind(config)
 }
 
 async fn await_ready(node: &Node) {

@@ -56,9 +56,15 @@ impl Dev {
     async fn watch(&self, cluster: &mut LocalCluster) -> Result {
         let client = Connection::to(cluster.brokers(), START_TIMEOUT).client()?;
         cluster.while_alive(await_healthy(&client)).await?;
-        let mut table = Table::new(&["NODE", "ADDRESS", "PID", "LOG"]);
+        let mut table = Table::new(&["NODE", "ADDRESS", "KAFKA", "PID", "LOG"]);
         for node in &cluster.nodes {
-            table.row(&[&node.id, &node.address, &node.process_id(), &node.log.display()]);
+            table.row(&[
+                &node.id,
+                &node.address,
+                &node.kafka_address,
+                &node.process_id(),
+                &node.log.display(),
+            ]);
         }
         let fate = if self.data_dir.is_some() { "keeps" } else { "deletes" };
         print(format_args!(

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use logmill_broker::Node;
+use logmill_broker::{Listeners, Node};
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
@@ -13,16 +13,21 @@ use crate::settings::Settings;
 use crate::signals::stop_request;
 
 pub(crate) async fn run(settings: &Settings, _app: App) -> Result {
-    let config = settings.node_config()?;
+    let mut config = settings.node_config()?;
     let (id, stop) = (config.node_id, stop_request()?);
     start_logging(settings.log_level);
     if settings.stop_with_stdin {
         std::thread::spawn(exit_when_stdin_closes);
     }
-    let node = Node::start(config).await.map_err(Failure::new)?;
+    let listeners = Listeners::bind(&config).map_err(Failure::new)?;
+    let kafka = settings.kafka_listener(&config)?;
+    kafka.iter().for_each(|kafka| kafka.publish(&mut config));
+    let node = Node::start_on(listeners, config).await.map_err(Failure::new)?;
+    let kafka_address = kafka.as_ref().map_or("off".to_owned(), |kafka| kafka.address().to_string());
+    kafka.into_iter().for_each(|kafka| kafka.serve(node.broker()));
     // A node whose stdout is closed or full has no reason to stop.
     let _ = print(format_args!(
-        "node {id} listening: clients={} peers={}",
+        "node {id} listening: clients={} peers={} kafka={kafka_address}",
         node.client_address(),
         node.peer_address()
     ));

@@ -1,0 +1,148 @@
+//! Cuts a socket into frames, and writes frames without copying their pieces.
+
+use std::{
+    io::{self, IoSlice},
+    time::Duration,
+};
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    sync::{Semaphore, SemaphorePermit},
+    time::{Instant, timeout, timeout_at},
+};
+
+/// Kafka's `socket.request.max.bytes`.
+pub(crate) const MAX_FRAME_BYTES: usize = 100 << 20;
+/// Once this much of a frame has come, the rest needs room in the budget that all connections share.
+const UNBUDGETED_BYTES: usize = 2 << 20;
+const READ_AHEAD_BYTES: usize = 16 << 10;
+/// For the rest of a frame once it has begun, and for a write to make any progress.
+const STALL_TIMEOUT: Duration = Duration::from_secs(120);
+/// Linux takes no more in one call.
+const MAX_IO_SLICES: usize = 1024;
+
+pub(crate) struct FrameReader<'a, R> {
+    socket: R,
+    buffer: BytesMut,
+    budget: &'a Semaphore,
+    /// The room taken for the frame that is being read.
+    room: Option<SemaphorePermit<'a>>,
+    deadline: Option<Instant>,
+}
+
+/// A request without its size.
+pub(crate) struct Frame<'a> {
+    pub bytes: Bytes,
+    /// To be held until the request is answered.
+    pub room: Option<SemaphorePermit<'a>>,
+}
+
+impl<'a, R: AsyncRead + Unpin> FrameReader<'a, R> {
+    pub fn new(socket: R, budget: &'a Semaphore) -> Self {
+        Self { socket, buffer: BytesMut::new(), budget, room: None, deadline: None }
+    }
+
+    /// The next frame, or none once the client has closed its side. Cancel-safe.
+    pub async fn next(&mut self) -> io::Result<Option<Frame<'a>>> {
+        loop {
+            let size = self.buffer.first_chunk().map(|size| u32::from_be_bytes(*size) as usize);
+            let wanted = match size {
+                None => 4,
+                Some(size) if size > MAX_FRAME_BYTES => {
+                    let message = format!(
+                        "a frame of {size} bytes is over the limit; is this a Kafka client without TLS?"
+                    );
+                    return Err(io::Error::new(io::ErrorKind::InvalidData, message));
+                }
+                Some(size) if self.buffer.len() >= 4 + size => {
+                    self.buffer.advance(4);
+                    self.deadline = None;
+                    return Ok(Some(Frame {
+                        bytes: self.buffer.split_to(size).freeze(),
+                        room: self.room.take(),
+                    }));
+                }
+                Some(size) => 4 + size,
+            };
+            let read = if self.buffer.is_empty() {
+                self.read_towards(wanted).await?
+            } else {
+                let deadline = *self.deadline.get_or_insert_with(|| Instant::now() + STALL_TIMEOUT);
+                timeout_at(deadline, self.read_towards(wanted)).await??
+            };
+            if read == 0 {
+                return Ok(None);
+            }
+        }
+    }
+
+    /// A declared size is only believed step by step, as its bytes arrive.
+    async fn read_towards(&mut self, wanted: usize) -> io::Result<usize> {
+        let have = self.buffer.len();
+        if have >= UNBUDGETED_BYTES && self.room.is_none() {
+            self.room = Some(self.budget.acquire_many(wanted as u32).await.map_err(io::Error::other)?);
+        }
+        let limit = wanted.min(UNBUDGETED_BYTES.max(4 * have));
+        if self.buffer.capacity() == have || (have < UNBUDGETED_BYTES && self.buffer.capacity() < limit) {
+            // Not `reserve`, which keeps the capacity of the largest frame so far and doubles it.
+            let mut larger = BytesMut::with_capacity(limit.max(READ_AHEAD_BYTES));
+            larger.put_slice(&self.buffer);
+            self.buffer = larger;
+        }
+        self.socket.read_buf(&mut self.buffer).await
+    }
+}
+
+/// Writes all the pieces, with as few system calls as may be.
+pub(crate) async fn write_pieces(socket: &mut (impl AsyncWrite + Unpin), pieces: &[Bytes]) -> io::Result<()> {
+    for chunk in pieces.chunks(MAX_IO_SLICES) {
+        let mut slices: Vec<_> = chunk.iter().map(|piece| IoSlice::new(piece)).collect();
+        let mut rest = &mut slices[..];
+        while !rest.is_empty() {
+            match timeout(STALL_TIMEOUT, socket.write_vectored(rest)).await?? {
+                0 => return Err(io::ErrorKind::WriteZero.into()),
+                written => IoSlice::advance_slices(&mut rest, written),
+            }
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    fn framed(size: usize) -> Vec<u8> {
+        (size as u32).to_be_bytes().into_iter().chain((0..size).map(|index| index as u8)).collect()
+    }
+
+    #[tokio::test]
+    async fn frames_of_any_size_come_whole_and_large_ones_take_room() {
+        let sizes = [0, 1, READ_AHEAD_BYTES - 9, 7, UNBUDGETED_BYTES - 4, 9 << 20, 3];
+        let pieces = sizes.map(|size| Bytes::from(framed(size)));
+        let (mut client, server) = tokio::io::duplex(50_001);
+        tokio::spawn(async move { write_pieces(&mut client, &pieces).await });
+        let budget = Semaphore::new(10 << 20);
+        let mut reader = FrameReader::new(server, &budget);
+        for size in sizes {
+            let frame = reader.next().await.unwrap().unwrap();
+            assert!(frame.bytes == framed(size)[4..], "the frame of {size} bytes differs");
+            assert_eq!(frame.room.is_some(), size > UNBUDGETED_BYTES);
+        }
+        assert!(reader.next().await.unwrap().is_none());
+        assert_eq!(budget.available_permits(), 10 << 20);
+    }
+
+    #[tokio::test]
+    async fn a_declared_size_alone_takes_little() {
+        let (mut client, server) = tokio::io::duplex(64);
+        client.write_u32(MAX_FRAME_BYTES as u32).await.unwrap();
+        let budget = Semaphore::new(MAX_FRAME_BYTES + 4);
+        let mut reader = FrameReader::new(server, &budget);
+        assert!(reader.next().now_or_never().is_none());
+        assert!(reader.room.is_none() && reader.buffer.capacity() == UNBUDGETED_BYTES);
+    }
+}

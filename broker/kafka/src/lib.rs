@@ -1,0 +1,26 @@
+//! Serves the Kafka protocol on a Logmill node, over the same topics, groups and offsets as the native API.
+//!
+//! ```no_run
+//! use logmill_broker::{Node, NodeConfig};
+//! use logmill_kafka::{KafkaConfig, KafkaListener};
+//!
+//! # async fn run() -> Result<(), logmill_broker::NodeError> {
+//! let kafka = KafkaListener::bind(KafkaConfig::default())?;
+//! let mut config = NodeConfig::new("logmill-data");
+//! kafka.publish(&mut config);
+//! let node = Node::start(config).await?;
+//! kafka.serve(node.broker());
+//! # Ok(())
+//! # }
+//! ```
+
+mod connection;
+mod errors;
+mod frames;
+mod handlers;
+mod listener;
+/// For Logmill's own tools and tests. It changes with the versions that are served.
+#[doc(hidden)]
+pub mod protocol;
+
+pub use self::listener::{KAFKA_PORT, KafkaConfig, KafkaListener};
