@@ -135,6 +135,7 @@ min.insync.replicas=2
 offsets.topic.num.partitions=3
 transaction.state.log.num.partitions=3
 group.initial.rebalance.delay.ms=500
+add.partitions.to.txn.retry.backoff.max.ms=2000
 log.segment.delete.delay.ms=0
 log.initial.task.delay.ms=0
 socket.send.buffer.bytes=-1

@@ -62,6 +62,9 @@ final class WordCount {
         Topics.PRODUCER.forEach((name, value) -> config.put("producer." + name, value));
         Topics.CONSUMER.forEach((name, value) -> config.put("consumer." + name, value));
         config.put("producer.linger.ms", 100);
+        // A transaction's first writes are refused until the one before has ended, so retries must be quick.
+        config.put("producer.retry.backoff.ms", 10);
+        config.put("producer.retry.backoff.max.ms", 100);
 
         output = topics.consumerOf(outputTopic);
         streams = new KafkaStreams(builder.build(), config);

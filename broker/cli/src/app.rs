@@ -2,18 +2,54 @@
 
 use std::process::ExitCode;
 
+use logmill_streams::{BoxError, JobBuilder, Params, Registry};
+
 use crate::commands::Cli;
 use crate::error::{Context, Failure, Result};
 
-/// The whole `logmill` command.
-#[derive(Default)]
+/// The whole `logmill` command, with the topologies that its nodes can run.
+///
+/// ```no_run
+/// use logmill::streams::{BoxError, JobBuilder, Params};
+///
+/// fn shout(job: &JobBuilder, params: &Params) -> Result<(), BoxError> {
+///     let lines = job.stream::<(), String>(params.require("input")?);
+///     lines.map_values(|line| line.to_uppercase()).to("shouts");
+///     Ok(())
+/// }
+///
+/// fn main() -> std::process::ExitCode {
+///     logmill::App::new().topology("shout", shout).run()
+/// }
+/// ```
+///
+/// Every node runs this binary, and `job submit NAME --native shout --param input=lines` starts the job.
+#[derive(Clone, Debug)]
 #[must_use]
-pub struct App {}
+pub struct App {
+    pub(crate) topologies: Registry,
+}
+
+impl Default for App {
+    fn default() -> Self {
+        Self { topologies: Registry::stock() }
+    }
+}
 
 impl App {
-    /// The stock command.
+    /// The command with the stock topologies: `wordcount`, `sum-by-key` and `copy`.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Adds a topology, in place of any other of that name. Every node calls `define`, and must get the same job.
+    pub fn topology(
+        mut self,
+        name: impl Into<String>,
+        define: impl Fn(&JobBuilder, &Params) -> std::result::Result<(), BoxError> + Send + Sync + 'static,
+    ) -> Self {
+        self.topologies.register(name, define);
+        self
     }
 
     /// Runs the command that the process's arguments name, on a tokio runtime of its own.

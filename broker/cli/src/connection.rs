@@ -46,10 +46,10 @@ impl Connection {
     pub fn client(&self) -> Result<Client> {
         let mut builder = Client::builder(&self.broker).timeout(self.timeout()).name("logmill");
         if std::io::stderr().is_terminal() {
-            let (said, timeout) = (AtomicBool::new(false), self.timeout());
+            let said = AtomicBool::new(false);
             builder = builder.on_retry(move |retry| {
                 if retry.elapsed > Duration::from_secs(1) && !said.swap(true, Ordering::Relaxed) {
-                    progress::remark(format_args!("{}; retrying for up to {timeout:?}", retry.error));
+                    progress::remark(format_args!("{}; retrying", retry.error));
                 }
             });
         }

@@ -11,6 +11,7 @@ mod error;
 mod feed;
 mod input;
 mod local_cluster;
+mod mirror;
 mod output;
 mod progress;
 mod settings;

@@ -46,13 +46,14 @@ impl TestCluster {
     }
 
     /// As [`start`](Self::start), with the topologies of `app`.
-    pub async fn start_with(nodes: u32, _app: App) -> Self {
+    pub async fn start_with(nodes: u32, app: App) -> Self {
         assert!(nodes > 0, "a cluster needs at least one node");
         let directory = TempDir::with_prefix("logmill-test-").expect("cannot create a temporary directory");
         let bind = |id| {
             let mut config = NodeConfig::new(directory.path().join(format!("node-{id}")));
             config.node_id = NodeId(id);
             config.min_free_bytes = 0;
+            config.topologies = app.topologies.clone();
             (config.listen, config.peer_listen) = ("127.0.0.1:0".to_owned(), "127.0.0.1:0".to_owned());
             let listeners = Listeners::bind(&config).unwrap_or_else(|error| panic!("{error}"));
             // A restart takes the same ports.

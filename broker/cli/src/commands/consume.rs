@@ -86,6 +86,14 @@ impl Consume {
                 Some(partition) => consumer.assign([TopicPartition::new(&self.topic, partition)]).await?,
                 None => consumer.assign_topic(&self.topic).await?,
             }
+            if let Some(offset) = self.from_offset {
+                // A partition that has not reached the offset is followed from its end.
+                for extent in client.admin().topic_offsets(&self.topic).await? {
+                    if extent.end < offset && self.partition.is_none() {
+                        consumer.seek(&extent.partition, Position::Offset(extent.end)).await?;
+                    }
+                }
+            }
             return Ok(consumer);
         };
         // A group would wait for a misspelt topic to appear.

@@ -1,5 +1,7 @@
 //! `logmill job`.
 
+use std::time::Duration;
+
 use clap::{ArgGroup, Args, Subcommand, ValueEnum};
 use logmill_client::{Client, ErrorPolicy, JobSpec, JobStart, ResetState};
 
@@ -147,27 +149,35 @@ impl Job {
             }
             Self::Wait { name } => match connection.explicit_timeout() {
                 None => wait(&client, &name).await,
-                Some(limit) => tokio::time::timeout(limit, wait(&client, &name)).await.map_err(|_| {
-                    Failure::new(format_args!(
-                        "job {name:?} has not caught up after {limit:?}; `logmill job describe {name}` shows its lag"
-                    ))
-                })?,
+                Some(limit) => wait_at_most(&client, &name, limit).await,
             },
             Self::List { json } => job_report::print_list(&jobs.list().await?, json),
-            Self::Describe { name, json } => job_report::print_description(&jobs.describe(&name).await?, json),
+            Self::Describe { name, json } => {
+                job_report::print_description(&jobs.describe(&name).await?, json)
+            }
             Self::Update { name, code, dry_run } => {
                 let (heading, stores) = if dry_run {
-                    (format!("Job {name} can be updated; nothing was changed."), jobs.check_update(&name, code.spec()).await?)
+                    (
+                        format!("Job {name} can be updated; nothing was changed."),
+                        jobs.check_update(&name, code.spec()).await?,
+                    )
                 } else {
                     (format!("Updated job {name}."), jobs.update(&name, code.spec()).await?)
                 };
-                let [kept, new, dropped] = [stores.kept_stores, stores.new_stores, stores.dropped_stores].map(list);
-                print(format_args!("{heading}\nStores kept:     {kept}\nStores new:      {new}\nStores dropped:  {dropped}"))
+                let [kept, new, dropped] =
+                    [stores.kept_stores, stores.new_stores, stores.dropped_stores].map(list);
+                print(format_args!(
+                    "{heading}\nStores kept:     {kept}\nStores new:      {new}\nStores dropped:  {dropped}"
+                ))
             }
             Self::Reset { name, to_time, to_end, clear_state, .. } => {
-                let (state, fate) = if clear_state { (ResetState::Clear, "cleared") } else { (ResetState::Keep, "kept") };
+                let (state, fate) =
+                    if clear_state { (ResetState::Clear, "cleared") } else { (ResetState::Keep, "kept") };
                 let job = jobs.reset(&name, place(to_time, to_end), state).await?;
-                print(format_args!("Reset job {name}, and {fate} its state. It is {}.", job_report::state(&job)))
+                print(format_args!(
+                    "Reset job {name}, and {fate} its state. It is {}.",
+                    job_report::state(&job)
+                ))
             }
             Self::Pause { name } => {
                 jobs.pause(&name).await?;
@@ -185,12 +195,23 @@ impl Job {
     }
 }
 
+async fn wait_at_most(client: &Client, name: &str, limit: Duration) -> Result {
+    let deadline = tokio::time::Instant::now() + limit;
+    // A cluster that cannot be reached must not be reported as a slow job.
+    client.jobs().list().await?;
+    tokio::time::timeout_at(deadline, wait(client, name)).await.map_err(|_| {
+        Failure::new(format_args!(
+            "job {name:?} has not caught up after {limit:?}; `logmill job describe {name}` shows its lag"
+        ))
+    })?
+}
+
 /// Waits for as long as it takes, and shows the job's lag on a terminal.
 pub(crate) async fn wait(client: &Client, name: &str) -> Result {
     let (jobs, spinner) = (client.jobs(), progress::spinner(format!("Waiting for job {name}")));
     let show_lag = async {
         while !spinner.is_hidden() {
-            tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+            tokio::time::sleep(Duration::from_millis(500)).await;
             if let Ok(description) = jobs.describe(name).await {
                 spinner.set_message(format!(
                     "Waiting for job {name}: {} to go",

@@ -8,6 +8,7 @@ mod dev;
 mod group;
 mod job;
 mod job_report;
+mod mirror;
 mod produce;
 mod serve;
 mod table;
@@ -66,6 +67,8 @@ enum Command {
     /// Read the stores of jobs
     #[command(subcommand)]
     Table(table::Table),
+    /// Copy topics and group positions from a Kafka cluster
+    Mirror(mirror::Mirror),
     /// Measure a cluster's throughput and latency
     #[command(subcommand)]
     Bench(bench::Bench),
@@ -102,6 +105,7 @@ impl Cli {
             Command::Group(command) => command.run(connection).await,
             Command::Job(command) => command.run(connection).await,
             Command::Table(command) => command.run(connection).await,
+            Command::Mirror(command) => command.run(connection).await,
             Command::Bench(command) => command.run(connection).await,
         }
     }

@@ -12,8 +12,9 @@ use crate::output::print;
 use crate::settings::Settings;
 use crate::signals::stop_request;
 
-pub(crate) async fn run(settings: &Settings, _app: App) -> Result {
+pub(crate) async fn run(settings: &Settings, app: App) -> Result {
     let mut config = settings.node_config()?;
+    config.topologies = app.topologies;
     let (id, stop) = (config.node_id, stop_request()?);
     start_logging(settings.log_level);
     if settings.stop_with_stdin {

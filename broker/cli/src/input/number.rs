@@ -40,6 +40,15 @@ pub(super) enum Number {
 impl Number {
     /// Refuses what is more likely a code than a quantity: `007`, `+15550100123`, twenty digits.
     pub fn parse(text: &str, mark: DecimalMark) -> Option<Self> {
+        if text.contains(is_full_width) {
+            let narrow = |symbol| {
+                char::from_u32(u32::from(symbol).wrapping_sub(0xfee0)).filter(|_| is_full_width(symbol))
+            };
+            return Self::parse(
+                &text.chars().map(|symbol| narrow(symbol).unwrap_or(symbol)).collect::<String>(),
+                mark,
+            );
+        }
         let (negative, unsigned) = split_sign(text);
         let (mantissa, exponent) = match unsigned.split_once(['e', 'E']) {
             Some((mantissa, exponent)) => (mantissa, Some(exponent.parse::<i16>().ok()?)),
@@ -98,6 +107,11 @@ impl Number {
     }
 }
 
+/// The digits and signs that East Asian keyboards type, each a fixed distance above its ASCII form.
+fn is_full_width(symbol: char) -> bool {
+    ('＋'..='９').contains(&symbol)
+}
+
 fn is_digits(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_digit())
 }
@@ -138,6 +152,7 @@ mod tests {
             ("−30", Point, Number::Whole(-30)),
             ("(1,200)", Point, Number::Whole(-1200)),
             ("30-", Comma, Number::Whole(-30)),
+            ("１２．５", Point, Number::Fraction(12.5)),
             (".5", Point, Number::Fraction(0.5)),
             ("1'234.5", Point, Number::Fraction(1234.5)),
             ("1.234,5", Comma, Number::Fraction(1234.5)),

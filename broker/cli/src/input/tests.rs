@@ -215,6 +215,13 @@ fn a_column_keeps_one_type_to_the_last_row() {
 }
 
 #[test]
+fn numbers_with_units_stay_text_with_a_note() {
+    let outcome = read("price\n$5\n7 EUR\n", CSV);
+    assert_eq!(outcome.records, [r#"-|{"price":"$5"}"#, r#"-|{"price":"7 EUR"}"#]);
+    assert_eq!(outcome.notes, [r#"column "price" is sent as text, because line 2 has "$5""#]);
+}
+
+#[test]
 fn codes_and_words_stay_text() {
     assert_eq!(
         records(

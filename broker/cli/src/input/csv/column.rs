@@ -19,6 +19,13 @@ pub(super) fn is_missing(cell: &str) -> bool {
     WORDS.iter().any(|word| word.eq_ignore_ascii_case(cell))
 }
 
+/// `$5`, `12%` or `3.5 kg`. These stay text, since the number alone would lose the unit.
+fn is_number_with_unit(cell: &str) -> bool {
+    let bare = cell.trim_matches(['$', '€', '£', '¥', '%', ' ']);
+    let bare = bare.rsplit_once(' ').filter(|(_, unit)| unit.len() <= 4).map_or(bare, |(number, _)| number);
+    bare.len() < cell.len() && MARKS.iter().any(|&mark| Number::parse(bare, mark).is_some())
+}
+
 fn parse_boolean(cell: &str) -> Option<bool> {
     cell.eq_ignore_ascii_case("true").then_some(true).or(cell.eq_ignore_ascii_case("false").then_some(false))
 }
@@ -81,6 +88,7 @@ pub(super) struct Evidence {
     /// Cells that are not missing.
     values: u64,
     booleans: u64,
+    numbers_with_units: u64,
     numbers: [u64; 2],
     sums: [f64; 2],
     has_mark: [bool; 2],
@@ -113,6 +121,7 @@ impl Evidence {
         if parse_boolean(cell).is_some() {
             self.booleans += 1;
         } else if !self.observe_number(line, cell) && !self.observe_date(line, cell, expects_dates) {
+            self.numbers_with_units += u64::from(is_number_with_unit(cell));
             self.first_word.get_or_insert_with(|| Example::new(line, cell));
         }
     }
@@ -229,7 +238,7 @@ impl Evidence {
 
     /// Why a column that mostly holds numbers or dates is text.
     pub fn why_text(&self, name: &str) -> Option<String> {
-        let typed = self.numbers.into_iter().chain(self.dates).max()?;
+        let typed = self.numbers.into_iter().chain(self.dates).max()? + self.numbers_with_units;
         if typed * 2 <= self.values {
             return None;
         }

@@ -69,14 +69,14 @@ impl Survey {
 
     /// Short words such as `kg` or `[m/s]`, and only above numbers.
     fn is_units(&self, row: &Row) -> bool {
+        let longest = if row.cells().any(str::is_empty) { 12 } else { 5 };
         let is_unit = |cell: &str| {
-            let is_short = cell.chars().count() <= 5 || cell.starts_with(['(', '[']);
-            is_short && !is_missing(cell) && !cell.contains(|symbol: char| symbol.is_ascii_digit())
+            let is_short = cell.chars().count() <= longest || cell.starts_with(['(', '[']);
+            is_short && !cell.contains(|symbol: char| symbol.is_ascii_digit())
         };
-        self.columns
-            .iter()
-            .zip(row.cells())
-            .all(|(column, cell)| cell.is_empty() || (column.is_numeric() && is_unit(cell)))
+        let mut cells = self.columns.iter().zip(row.cells());
+        !row.cells().all(is_missing)
+            && cells.all(|(column, cell)| cell.is_empty() || (column.is_numeric() && is_unit(cell)))
     }
 
     /// Says so, and adds up.
