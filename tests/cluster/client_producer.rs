@@ -278,3 +278,13 @@ async fn a_delivery_fails_when_its_runtime_is_gone() {
     assert_eq!(within(delivery).await.unwrap_err().kind(), ErrorKind::Closed);
     assert_eq!(sender.send(&(), &2).await.unwrap_err().kind(), ErrorKind::Closed);
 }
+
+#[tokio::test]
+async fn lingering_does_not_count_towards_the_timeout() {
+    let (node, client) = node_with_topic(1).await;
+    let timeout = std::time::Duration::from_secs(3);
+    let impatient = logmill_client::Client::builder(node.brokers()).timeout(timeout).build().unwrap();
+    let producer = impatient.producer().linger(timeout).build().await.unwrap();
+    within(producer.topic::<(), i64>("t").await.unwrap().send(&(), &7).await.unwrap()).await.unwrap();
+    assert_eq!(read_numbers(&client, "t").await, [7]);
+}

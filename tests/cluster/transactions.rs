@@ -200,3 +200,55 @@ async fn a_copy_is_exact_through_aborts_and_the_death_of_each_node() {
     consumer.rewind().await.unwrap();
     assert_eq!(client.admin().group_offsets("g").await.unwrap().values().sum::<i64>(), 600);
 }
+
+#[tokio::test]
+async fn a_rewind_with_no_commit_goes_back_to_where_reading_began() {
+    let (_node, client) = node_with_topic(1).await;
+    write(&client, "t", 0..3).await;
+    let builder = client.consumer().group("g").manual_commits().start(logmill_client::Position::End);
+    let mut consumer: Numbers = builder.build();
+    consumer.assign_topic("t").await.unwrap();
+    write(&client, "t", 3..6).await;
+    assert_eq!(take(&mut consumer, 2).await, [3, 4]);
+    consumer.rewind().await.unwrap();
+    assert_eq!(take(&mut consumer, 3).await, [3, 4, 5]);
+}
+
+/// Copies from `t` to `output`, five records a transaction, until the group has committed `until`.
+async fn copy(client: Client, id: &'static str, until: i64) -> logmill_client::Result<()> {
+    let (producer, output) = open(transactional(&client).transactional_id(id), "output").await;
+    let mut consumer: Numbers =
+        client.consumer().group("g").session_timeout(PATIENCE).manual_commits().build();
+    consumer.subscribe(["t"]).await?;
+    while client.admin().group_offsets("g").await?.values().sum::<i64>() < until {
+        producer.begin()?;
+        for _ in 0..5 {
+            send(&output, poll(&mut consumer).await).await;
+        }
+        match consumer.checkpoint() {
+            Ok(checkpoint) => {
+                producer.send_offsets(&checkpoint).await?;
+                producer.commit().await?;
+            }
+            Err(_) => {
+                producer.abort().await?;
+                consumer.rewind().await?;
+            }
+        }
+    }
+    consumer.close().await
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_copy_is_exact_while_partitions_move_in_the_middle_of_transactions() {
+    let (_node, client) = node_with_topic(4).await;
+    create(&client, "output", 4).await;
+    write(&client, "t", 0..1_200).await;
+    let steady = tokio::spawn(copy(client.clone(), "steady", 1_200));
+    for until in [400, 800, 1_200] {
+        within(copy(client.clone(), "visitor", until)).await.unwrap();
+    }
+    within(steady).await.unwrap().unwrap();
+    assert_committed(&client, "output", 0..1_200).await;
+    assert_complete(&read_numbers(&client, "output").await, 4, 1_200);
+}

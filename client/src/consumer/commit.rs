@@ -31,13 +31,11 @@ impl Checkpoint {
         if shared.settings.auto_commit.is_some() {
             return Err(Error::usage("a checkpoint needs a consumer that was built with manual_commits()"));
         }
-        let mut state = shared.state.lock();
+        let state = shared.state.lock();
         if state.gave_up_unsaved {
             return Err(partitions_moved(group));
         }
-        for assigned in state.partitions.values_mut() {
-            assigned.progress.saved.store(assigned.progress.returned.load(Relaxed), Relaxed);
-        }
+
         Ok(Self { shared: shared.clone(), offsets: state.positions(), tenure: state.standing.tenure })
     }
 
@@ -52,7 +50,12 @@ impl Checkpoint {
     }
 
     pub(crate) async fn commit_in(&self, transaction: TransactionalProducer) -> Result<()> {
-        self.shared.store(&self.offsets, self.tenure, Some(transaction)).await
+        self.shared.store(&self.offsets, self.tenure, Some(transaction)).await?;
+        self.shared
+            .state
+            .lock()
+            .for_each_progress(&self.offsets, |progress, offset| progress.saved.store(offset, Relaxed));
+        Ok(())
     }
 }
 
@@ -75,7 +78,7 @@ impl Shared {
                     progress.processed.store(progress.returned.load(Relaxed), Relaxed);
                 }
                 let offset = progress.processed.load(Relaxed);
-                if offset != progress.committed.load(Relaxed) {
+                if through == Through::Returned || offset != progress.committed.load(Relaxed) {
                     offsets.insert(name.clone(), offset);
                 }
             }
@@ -112,15 +115,15 @@ impl Shared {
         if offsets.is_empty() {
             return Ok(());
         }
+        // If the answer is lost, the group's offset is unknown and must not be taken as committed.
+        self.state.lock().for_each_progress(offsets, |progress, _| progress.committed.store(-1, Relaxed));
         self.store(offsets, tenure, None).await?;
         let mut state = self.state.lock();
         state.handed_over.retain(|name, offset| offsets.get(name) != Some(offset));
-        for (name, &offset) in offsets {
-            if let Some(assigned) = state.partitions.get(name) {
-                assigned.progress.committed.store(offset, Relaxed);
-                assigned.progress.saved.store(offset, Relaxed);
-            }
-        }
+        state.for_each_progress(offsets, |progress, offset| {
+            progress.committed.store(offset, Relaxed);
+            progress.saved.store(offset, Relaxed);
+        });
         Ok(())
     }
 

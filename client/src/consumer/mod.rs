@@ -192,11 +192,15 @@ impl<K, V> Consumer<K, V> {
     }
 
     /// Goes back to the group's committed offsets, as is needed after an aborted transaction.
-    /// Where there is none, it goes to the start position.
+    /// Where there is none, it goes to where it began reading.
     pub async fn rewind(&mut self) -> Result<()> {
-        self.shared().group()?;
-        let located = self.shared().starting_points(&self.assigned()).await?;
-        self.place(located);
+        let committed =
+            group::committed(&self.shared().client, self.shared().group()?, &self.assigned()).await?;
+        let back = |(name, assigned): (&TopicPartition, &state::Assigned)| {
+            (name.clone(), Position::Offset(*committed.get(name).unwrap_or(&assigned.first_offset)))
+        };
+        let wanted = self.shared().state.lock().partitions.iter().map(back).collect();
+        self.seek_each(wanted).await?;
         self.shared().state.lock().gave_up_unsaved = false;
         Ok(())
     }
@@ -226,7 +230,7 @@ impl<K, V> Consumer<K, V> {
 
     /// The positions, to be committed by a transaction. It needs [manual commits](ConsumerBuilder::manual_commits).
     ///
-    /// Fails if a partition has left with records that no checkpoint covered, since another member
+    /// Fails if a partition has left with records that no transaction has covered, since another member
     /// will read those again. Then abort the transaction and [`rewind`](Self::rewind).
     pub fn checkpoint(&self) -> Result<Checkpoint> {
         Checkpoint::take(&self.reader.shared)

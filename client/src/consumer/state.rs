@@ -48,7 +48,7 @@ pub(super) struct State {
     pub standing: Standing,
     /// Offsets of partitions that were given up, to be committed before the next member starts.
     pub handed_over: Offsets,
-    /// A partition was given up with records that were read but neither committed nor in a checkpoint.
+    /// A partition was given up with records that were read but neither committed nor sent to a transaction.
     pub gave_up_unsaved: bool,
 }
 
@@ -85,7 +85,7 @@ pub(super) struct Progress {
     pub processed: AtomicI64,
     /// What this consumer last committed, or -1.
     pub committed: AtomicI64,
-    /// Where it started, or last was at a commit or checkpoint.
+    /// Where it started, or last was at a commit, its own or a transaction's.
     pub saved: AtomicI64,
 }
 
@@ -93,6 +93,8 @@ pub(super) struct Progress {
 pub(super) struct Assigned {
     pub progress: Arc<Progress>,
     pub topic_id: u64,
+    /// Where it was first placed.
+    pub first_offset: i64,
     pub fetch_offset: i64,
     pub stop_at: Option<i64>,
     /// As of the last fetch.
@@ -181,6 +183,7 @@ impl State {
                 saved: offset.into(),
             }),
             topic_id: at.topic_id,
+            first_offset: offset,
             fetch_offset: offset,
             stop_at: stop_at_end.then_some(end),
             end_offset: end,
@@ -191,6 +194,7 @@ impl State {
         });
         if assigned.topic_id != at.topic_id {
             (assigned.topic_id, assigned.stop_at) = (at.topic_id, stop_at_end.then_some(end));
+            assigned.first_offset = offset;
         }
         (assigned.fetch_offset, assigned.end_offset, assigned.trouble) = (offset, end, None);
         let progress = &assigned.progress;
@@ -216,6 +220,14 @@ impl State {
         });
         self.buffered_bytes = self.ready.iter().map(Item::bytes).sum();
         self.has_error = self.ready.iter().any(|item| matches!(item, Item::Error { .. }));
+    }
+
+    pub fn for_each_progress(&self, offsets: &Offsets, visit: impl Fn(&Progress, i64)) {
+        for (name, &offset) in offsets {
+            if let Some(assigned) = self.partitions.get(name) {
+                visit(&assigned.progress, offset);
+            }
+        }
     }
 
     pub fn positions(&self) -> Offsets {

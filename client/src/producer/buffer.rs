@@ -64,7 +64,7 @@ pub(super) struct Queue {
 struct OpenBatch {
     builder: BatchBuilder,
     completion: Arc<Completion>,
-    created: Instant,
+    /// When its linger ends.
     due: Instant,
     shape: Shape,
 }
@@ -183,8 +183,9 @@ impl Buffer {
 
     /// Ends the linger of every batch.
     pub fn hurry(&mut self) {
+        let now = Instant::now();
         for open in self.queues.iter_mut().filter_map(|queue| queue.batches.back_mut()) {
-            open.due = open.created;
+            open.due = open.due.min(now);
         }
     }
 
@@ -259,10 +260,10 @@ impl Queue {
         let capacity = (last_size + last_size / 4).min(full_bytes);
         let mut builder = BatchBuilder::with_capacity(capacity).compression(settings.compression);
         builder.push(timestamp, record.key, record.value, record.headers);
-        let (completion, created) = (Arc::<Completion>::default(), Instant::now());
+        let completion = Arc::<Completion>::default();
         self.newest = Some(completion.clone());
-        let due = created + settings.linger;
-        self.batches.push_back(OpenBatch { builder, completion: completion.clone(), created, due, shape });
+        let due = Instant::now() + settings.linger;
+        self.batches.push_back(OpenBatch { builder, completion: completion.clone(), due, shape });
         Delivery::new(completion, 0)
     }
 
@@ -272,18 +273,18 @@ impl Queue {
     }
 
     /// Takes the oldest batch if it is full, or if `even_open` is set.
-    pub fn take(&mut self, even_open: bool) -> Option<Parcel> {
+    pub fn take(&mut self, now: Instant, even_open: bool) -> Option<Parcel> {
         if self.batches.len() == 1 && !even_open {
             return None;
         }
-        let OpenBatch { builder, completion, created, shape, .. } = self.batches.pop_front()?;
+        let OpenBatch { builder, completion, due, shape } = self.batches.pop_front()?;
         self.last_size = builder.len();
         Some(Parcel {
             records: builder.record_count(),
             bytes: builder.len() + BATCH_OVERHEAD_BYTES,
             payload: Payload::Open(builder),
             completion,
-            created,
+            due: due.min(now),
             shape,
         })
     }

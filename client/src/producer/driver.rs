@@ -255,7 +255,7 @@ impl Driver {
             let doomed = failed.as_ref().or(missing.get(&partition.topic));
             let due = queue.due().is_some_and(|due| due <= now);
             while let Some(parcel) =
-                queue.take(doomed.is_some() || (due && partition.lane.len() < SMALL_BATCHES_AHEAD))
+                queue.take(now, doomed.is_some() || (due && partition.lane.len() < SMALL_BATCHES_AHEAD))
             {
                 partition.lane.push(parcel);
             }
@@ -412,8 +412,9 @@ impl Drop for Driver {
             partition.lane.fail_through(now, &Error::closed(), &mut self.settled);
         }
         for queue in &mut buffer.queues {
-            self.settled
-                .extend(std::iter::from_fn(|| queue.take(true)).map(|parcel| (parcel, Err(Error::closed()))));
+            self.settled.extend(
+                std::iter::from_fn(|| queue.take(now, true)).map(|parcel| (parcel, Err(Error::closed()))),
+            );
         }
         drop(buffer);
         self.publish();

@@ -9,7 +9,7 @@
 //! | an offset | Done |
 //! | a lost link, or an error that routing can cure | Pause, then send all again as they are |
 //! | "out of order", and no attempt is in doubt | New epoch, numbering from 0 |
-//! | "out of order", with an attempt in doubt | Send again as it is, until the timeout |
+//! | "out of order", with an attempt in doubt | Send again as it is; fail it if the batch before it failed |
 //! | "too large", with several records | Split in two, new epoch |
 //! | anything else, or the timeout | Fail it; a new epoch closes the gap if it is surely unwritten |
 
@@ -54,7 +54,8 @@ impl Shape {
 pub(super) struct Parcel {
     pub payload: Payload,
     pub completion: Arc<Completion>,
-    pub created: Instant,
+    /// When it was full, or its linger ended. The timeout counts from here.
+    pub due: Instant,
     pub shape: Shape,
     pub records: u32,
     /// Its share of the producer's memory.
@@ -108,6 +109,8 @@ pub(super) struct Lane {
     failures: u32,
     paused_until: Option<Instant>,
     last_error: Option<Error>,
+    /// A stamped batch has failed since the last success, so those behind it may never be in order.
+    after_gap: bool,
     /// A batch that queues behind others that do get written has not timed out.
     last_success: Option<Instant>,
 }
@@ -126,6 +129,7 @@ impl Lane {
             failures: 0,
             paused_until: None,
             last_error: None,
+            after_gap: false,
             last_success: None,
         }
     }
@@ -170,7 +174,9 @@ impl Lane {
     /// Whether [`next_to_send`](Self::next_to_send) has a batch.
     pub fn is_ready(&self, now: Instant) -> bool {
         let mut window = self.slots.iter().take(WINDOW);
-        self.paused_until.is_none_or(|until| now >= until)
+        // Sending a batch that is about to time out would only put it in doubt.
+        self.waiting_since().is_some_and(|since| now < since + self.timeout)
+            && self.paused_until.is_none_or(|until| now >= until)
             && !window.clone().any(|slot| matches!(slot.state, State::Refused { .. }))
             && window.any(|slot| matches!(slot.state, State::Waiting))
     }
@@ -234,8 +240,8 @@ impl Lane {
 
     /// Since when the oldest batch has been held up.
     pub fn waiting_since(&self) -> Option<Instant> {
-        let created = self.slots.front()?.parcel.created;
-        Some(self.last_success.map_or(created, |success| success.max(created)))
+        let due = self.slots.front()?.parcel.due;
+        Some(self.last_success.map_or(due, |success| success.max(due)))
     }
 
     /// When time alone next changes something.
@@ -253,6 +259,7 @@ impl Lane {
             match &front.state {
                 &State::Written(ack) => {
                     (self.failures, self.last_error, self.last_success) = (0, None, Some(now));
+                    self.after_gap = false;
                     settled.extend(self.slots.pop_front().map(|slot| (slot.parcel, Ok(ack))));
                 }
                 State::Refused { error, as_oldest } if all_answered => {
@@ -273,9 +280,9 @@ impl Lane {
         }
     }
 
-    /// Fails the batches that were begun by then.
-    pub fn fail_through(&mut self, created: Instant, error: &Error, settled: &mut Vec<Settled>) {
-        while self.slots.front().is_some_and(|slot| slot.parcel.created <= created) {
+    /// Fails the batches that were due by then.
+    pub fn fail_through(&mut self, due: Instant, error: &Error, settled: &mut Vec<Settled>) {
+        while self.slots.front().is_some_and(|slot| slot.parcel.due <= due) {
             self.fail_oldest(error.clone(), settled);
         }
     }
@@ -285,7 +292,7 @@ impl Lane {
         let in_doubt = self.slots[0].in_doubt;
         let out_of_order = error.is(ErrorCode::OutOfOrderSequence);
         let may_restamp = !in_doubt && !self.transactional;
-        if error.is_routing() || (out_of_order && (in_doubt || !as_oldest)) {
+        if error.is_routing() || (out_of_order && (!as_oldest || (in_doubt && !self.after_gap))) {
             for slot in self.slots.iter_mut().take(WINDOW) {
                 if let State::Refused { .. } = slot.state {
                     slot.state = State::Waiting;
@@ -305,9 +312,11 @@ impl Lane {
 
     fn fail_oldest(&mut self, error: Error, settled: &mut Vec<Settled>) {
         let Some(slot) = self.slots.front() else { return };
-        let leaves_gap = matches!(slot.parcel.payload, Payload::Stamped(_)) && !slot.may_be_written();
+        let stamped = matches!(slot.parcel.payload, Payload::Stamped(_));
+        let surely_unwritten = !slot.may_be_written();
         self.pop(error, settled);
-        if leaves_gap && !self.transactional {
+        self.after_gap |= stamped;
+        if stamped && surely_unwritten && !self.transactional {
             self.new_epoch();
         }
     }
@@ -324,6 +333,7 @@ impl Lane {
 
     /// Numbers every batch afresh. The caller knows that none can be written under its old stamp.
     fn new_epoch(&mut self) {
+        self.after_gap = false;
         (self.epoch, self.next_sequence) = (self.epoch.and_then(|epoch| epoch.checked_add(1)), 0);
         for slot in self.slots.iter_mut().take(WINDOW) {
             if let Payload::Stamped(batch) = &slot.parcel.payload {
@@ -343,7 +353,7 @@ impl Lane {
             records: builder.record_count(),
             payload: Payload::Open(builder),
             completion: Arc::default(),
-            created: whole.created,
+            due: whole.due,
             shape: whole.shape,
             bytes: 0,
         });

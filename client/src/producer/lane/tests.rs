@@ -80,11 +80,11 @@ impl World {
             builder.push(0, Some(&number.to_be_bytes()), Some(&vec![0; size]), Headers::NONE);
             self.deliveries.push(Delivery::new(completion.clone(), index));
         }
-        let (records, bytes, created) = (builder.record_count(), builder.len(), self.now);
+        let (records, bytes, due) = (builder.record_count(), builder.len(), self.now);
         self.lane.push(Parcel {
             payload: Payload::Open(builder),
             completion,
-            created,
+            due,
             shape: SHAPE,
             records,
             bytes,
@@ -263,4 +263,19 @@ fn through_any_faults_records_are_written_once_in_order_and_as_reported() {
         }
     }
     assert!(written > 1000 && refused > 1000 && in_doubt > 1000, "{written}, {refused}, {in_doubt}");
+}
+
+#[test]
+fn a_batch_in_doubt_behind_a_failed_one_does_not_hold_up_the_next() {
+    let mut world = World::new(0);
+    world.push(&[1]);
+    world.tick(TIMEOUT.as_millis() as u64 - 1);
+    world.push(&[1]);
+    world.push(&[1]);
+    world.tick(0);
+    world.lane.abandon(&refusal(ErrorCode::OutcomeUnknown));
+    world.push(&[1]);
+    let results = world.finish();
+    assert_eq!(offsets(&results), [None, None, None, Some(0)]);
+    assert!(results[..3].iter().all(|result| result.as_ref().is_err_and(Error::may_have_happened)));
 }
