@@ -151,6 +151,9 @@ pub trait Host {
     /// The wall clock, in milliseconds since the Unix epoch. It stands still during a call.
     fn now(&self) -> i64;
 
+    /// What an output takes. [`emit`](Self::emit) refuses no record within these limits.
+    fn limits(&self, output: usize) -> Option<super::Destination>;
+
     /// The value of a key in a store.
     fn get(&mut self, store: usize, key: &[u8]) -> Result<Option<Bytes>, StageError>;
 

@@ -194,6 +194,10 @@ impl Host for TaskHost<'_, '_> {
         self.now
     }
 
+    fn limits(&self, output: usize) -> Option<super::Destination> {
+        self.effects.outlets.get(output).map(|outlet| outlet.destination)
+    }
+
     fn get(&mut self, store: usize, key: &[u8]) -> Result<Option<Bytes>, StageError> {
         if key.len() > MAX_KEY_BYTES {
             return Ok(None);

@@ -177,8 +177,7 @@ impl Task {
             more = self.process(store)?;
             self.advance(store)?;
         }
-        let bytes = self.effects.bytes() + self.outlook.unflushed_bytes;
-        Ok(if bytes >= self.commit_bytes || self.loading && self.has_loaded() {
+        Ok(if self.commit_size() >= self.commit_bytes || self.loading && self.has_loaded() {
             Run::CommitDue
         } else if more || self.outlook.busy {
             Run::Busy
@@ -191,7 +190,7 @@ impl Task {
     pub fn has_changes(&self) -> bool {
         let mut inputs = self.inputs.iter().zip(&self.committed);
         inputs.any(|(input, &committed)| (input.position, input.loaded) != committed)
-            || self.effects.bytes() + self.outlook.unflushed_bytes > 0
+            || self.commit_size() > 0
             || self.owes_notes(self.now >= self.next_clock_note)
     }
 
@@ -342,6 +341,10 @@ impl Task {
         let (code, clocks) = (&mut self.code, &self.clocks);
         self.outlook = self.effects.call(store, self.now, None, |host| code.advance_clock(host, clocks))?;
         Ok(())
+    }
+
+    fn commit_size(&self) -> usize {
+        self.effects.bytes().saturating_add(self.outlook.unflushed_bytes)
     }
 
     fn is_set_aside(&self, input: &Input) -> bool {

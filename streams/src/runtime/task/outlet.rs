@@ -24,7 +24,7 @@ struct Lane {
 #[derive(Debug)]
 pub(super) struct Outlet {
     topic: Arc<str>,
-    destination: Destination,
+    pub destination: Destination,
     /// The partition for records that have no key to go by.
     own_partition: u32,
     mirrors_stage: bool,

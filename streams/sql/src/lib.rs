@@ -1,0 +1,1 @@
+//! Compiles SQL to Logmill stream jobs.

@@ -1,0 +1,16 @@
+//! The machinery that operators run on, inside [`StageCode`](crate::runtime::StageCode).
+//!
+//! Records are pushed from operator to operator through [`Next`]. Time moves separately: the stage visits
+//! each [`Operator`] from upstream to downstream with the clock that has reached it.
+
+mod agenda;
+mod context;
+mod rows;
+mod stage;
+mod wiring;
+
+pub(crate) use agenda::{Agenda, items};
+pub(crate) use context::{Cx, Done, Fault, Meta, Next, Route, catch, key_bytes, stored};
+pub(crate) use rows::{KeyLayout, Rows};
+pub(crate) use stage::{Advanced, Intake, Operator};
+pub(crate) use wiring::{Shared, Wiring, wire};
