@@ -25,8 +25,7 @@ pub(crate) struct Node {
     pub parents: Vec<NodeId>,
     /// A table in which it looks up the records of a stream.
     pub looks_into: Option<NodeId>,
-    /// Another node that it must share a stage with.
-    pub beside: Option<NodeId>,
+
     /// The first one names the node.
     pub stores: Vec<StorePlan>,
     /// The users' topics that it writes.
@@ -78,7 +77,7 @@ impl Node {
             role: Role::Plain,
             parents: parents.to_vec(),
             looks_into: None,
-            beside: None,
+
             stores: Vec::new(),
             topics: Vec::new(),
             uses_clock: false,
@@ -102,6 +101,11 @@ impl StorePlan {
             hidden_suffix: 0,
             in_memory: false,
         }
+    }
+
+    /// An operator's own store, whose rows are placed by keys of type `K`.
+    pub(crate) fn internal<K: Serde>(name: &str) -> Self {
+        Self::typed::<K, ()>(name, StoreKind::Internal)
     }
 
     /// A store that serves this one, under the name that [`Wiring::side_store`] looks for.

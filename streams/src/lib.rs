@@ -21,6 +21,8 @@
 //! | Filter, map, branch and join events | [`Stream`] |
 //! | Keep the latest value of each key | [`Table`] |
 //! | Count, sum and aggregate, in windows or not | [`Grouped`] |
+//! | Find sequences of events | [`Pattern`] |
+//! | Use stores and timers directly | [`Processor`] |
 //! | Test a job without a broker | [`testing`] |
 //! | Offer a job by name in a binary | [`Registry`] |
 //! | Build a job as WebAssembly | [`export_job!`] |
@@ -49,6 +51,15 @@ pub use dsl::{
 };
 pub use logmill_record::{Encoded, Format, Header, Headers, Json, Serde, SerdeError};
 pub use operators::aggregator::{Aggregator, Number};
+pub use operators::cogroup::Cogrouped;
+pub use operators::joins::{GlobalTable, JoinWindow, VersionedTable};
+pub use operators::late::Grace;
+pub use operators::pattern::Pattern;
+pub use operators::processor::{
+    Context, Every, KeyValueStore, Processor, Schedule, Stores, Timer, WindowStore,
+};
+pub use operators::table_group::GroupedTable;
+pub use operators::windows::{CalendarUnit, Sessions, Windows};
 pub use topology::{Params, Registry, Topology};
 pub use window::{Window, Windowed};
 pub use word::{Word, Words, words};

@@ -146,7 +146,7 @@ impl Planner<'_> {
             node
         };
         for (id, node) in self.nodes.iter().enumerate().filter(|&(id, _)| !self.placed[id].cut) {
-            for &other in node.parents.iter().chain(&node.looks_into).chain(&node.beside) {
+            for &other in node.parents.iter().chain(&node.looks_into) {
                 let (a, b) = (root(&leader, id), root(&leader, other));
                 leader[a.max(b)] = a.min(b);
             }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use crate::engine::{Cx, Done, Fault, Meta, Next, Route};
 use crate::graph::{Node, NodeId};
+use crate::runtime::KeyCheck;
 use crate::{BoxError, Data, JobBuilder, Record, RecordInfo, Value};
 
 /// An endless sequence of records, each an event of its own.
@@ -48,6 +49,14 @@ impl<K, V> Stream<K, V> {
     /// The records of a new node, whose keys are placed as these are.
     pub(crate) fn then<J, W>(&self, node: Node) -> Stream<J, W> {
         Stream::at(&self.job, self.job.add(node), self.keys.clone())
+    }
+
+    /// For the far side of a join in `job`: it must be of that job, and its keys in the right partitions.
+    pub(crate) fn must_fit(&self, job: &JobBuilder) {
+        job.require_same(&self.job);
+        if let Keys::Placed(sources) = &self.keys {
+            self.job.check_keys(sources, KeyCheck::Fail);
+        }
     }
 
     pub(crate) fn rekeyed(mut self) -> Self {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::millis;
 use crate::engine::{Cx, Done, Fault, Wiring, catch};
 use crate::graph::{Need, Node};
-use crate::{BoxError, Data, Stream};
+use crate::{BoxError, Data, JobBuilder, Stream};
 
 /// The latest value of each key, changing over time.
 ///
@@ -16,7 +16,8 @@ use crate::{BoxError, Data, Stream};
 /// on old and new values and at each lookup, so it should give the same answer each time.
 pub struct Table<K, V> {
     pub(crate) changes: Stream<K, Change<V>>,
-    pub(crate) view: View<K, V>,
+    /// `None` for final results, which are gone once they are sent.
+    pub(crate) view: Option<View<K, V>>,
 }
 
 /// A change to one row of a table.
@@ -152,18 +153,30 @@ impl<K: Data, V: Data> Table<K, V> {
             }
             next.push(cx, meta, key, Change { old, new })
         });
-        let parent = self.view.clone();
-        let view = move |wiring: &mut Wiring<'_>| -> Lookup<K, W> {
-            let (lookup, map) = (parent(wiring), map.clone());
-            Rc::new(move |cx, key, show| {
-                lookup(cx, key, &mut |value, timestamp| {
-                    if let Some(mapped) = quietly(|| map(key, value)) {
-                        show(&mapped, timestamp);
-                    }
+        let view = self.view.clone().map(|parent| -> View<K, W> {
+            Arc::new(move |wiring| -> Lookup<K, W> {
+                let (lookup, map) = (parent(wiring), map.clone());
+                Rc::new(move |cx, key, show| {
+                    lookup(cx, key, &mut |value, timestamp| {
+                        if let Some(mapped) = quietly(|| map(key, value)) {
+                            show(&mapped, timestamp);
+                        }
+                    })
                 })
             })
-        };
-        Table { changes: self.changes.then(Node { old_values, ..node }), view: Arc::new(view) }
+        });
+        Table { changes: self.changes.then(Node { old_values, ..node }), view }
+    }
+
+    /// The table's view, for a join in `job` that finds rows by their keys.
+    pub(crate) fn joined_in(&self, job: &JobBuilder) -> View<K, V> {
+        self.changes.must_fit(job);
+        job.require(self.view.is_some(), || {
+            "final results are not kept, and so cannot be looked up; call store() on them before the join"
+                .into()
+        });
+        // After a mistake the job is never built.
+        self.view.clone().unwrap_or_else(|| Arc::new(|_| Rc::new(|_, _, _| Ok(()))))
     }
 }
 

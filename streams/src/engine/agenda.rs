@@ -16,24 +16,20 @@ const EPOCH_KEY: &[u8] = &[0];
 const CHUNK_TAG: u8 = 1;
 const SERIAL_BITS: u32 = 36;
 
-pub(crate) struct Agenda {
+/// Rising numbers that cost one write for each task that uses them.
+pub(crate) struct Serials {
     store: usize,
-    /// Items that are not in the store yet.
-    fresh: BTreeMap<i64, Vec<u8>>,
-    fresh_bytes: usize,
-    /// The time and key of the first stored chunk. The outer `None` is before the store has been read.
-    first: Option<Option<(i64, Vec<u8>)>>,
-    next_serial: Option<u64>,
+    next: Option<u64>,
 }
 
-impl Agenda {
+impl Serials {
     pub fn new(store: usize) -> Self {
-        Self { store, fresh: BTreeMap::new(), fresh_bytes: 0, first: None, next_serial: None }
+        Self { store, next: None }
     }
 
-    /// A number that is larger than any that this agenda has given before, even in an earlier task.
-    pub fn serial(&mut self, cx: &mut Cx<'_>) -> Done<u64> {
-        let serial = match self.next_serial.filter(|serial| serial % (1 << SERIAL_BITS) != 0) {
+    /// A number that is larger than any given before, even in an earlier task.
+    pub fn next(&mut self, cx: &mut Cx<'_>) -> Done<u64> {
+        let serial = match self.next.filter(|serial| serial % (1 << SERIAL_BITS) != 0) {
             Some(serial) => serial,
             None => {
                 let stored = cx.host.get(self.store, EPOCH_KEY)?;
@@ -44,8 +40,29 @@ impl Agenda {
                 epoch << SERIAL_BITS
             }
         };
-        self.next_serial = Some(serial + 1);
+        self.next = Some(serial + 1);
         Ok(serial)
+    }
+}
+
+pub(crate) struct Agenda {
+    store: usize,
+    /// Items that are not in the store yet.
+    fresh: BTreeMap<i64, Vec<u8>>,
+    fresh_bytes: usize,
+    /// The time and key of the first stored chunk. The outer `None` is before the store has been read.
+    first: Option<Option<(i64, Vec<u8>)>>,
+    serials: Serials,
+}
+
+impl Agenda {
+    pub fn new(store: usize) -> Self {
+        Self { store, fresh: BTreeMap::new(), fresh_bytes: 0, first: None, serials: Serials::new(store) }
+    }
+
+    /// A number that is larger than any that this agenda has given before.
+    pub fn serial(&mut self, cx: &mut Cx<'_>) -> Done<u64> {
+        self.serials.next(cx)
     }
 
     pub fn add(&mut self, cx: &mut Cx<'_>, time: i64, item: &[u8]) -> Done {

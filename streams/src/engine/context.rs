@@ -30,6 +30,20 @@ impl Fault {
     pub fn record(reason: impl ToString) -> Self {
         Self::Record(reason.to_string().into())
     }
+
+    #[cold]
+    pub fn fatal(reason: impl ToString) -> Self {
+        Self::Fatal(StageError::new(reason))
+    }
+}
+
+impl From<Fault> for BoxError {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Record(reason) => String::from(reason).into(),
+            Fault::Fatal(error) => Box::new(error),
+        }
+    }
 }
 
 impl From<StageError> for Fault {

@@ -5,12 +5,14 @@
 
 mod agenda;
 mod context;
+mod fields;
 mod rows;
 mod stage;
 mod wiring;
 
-pub(crate) use agenda::{Agenda, items};
+pub(crate) use agenda::{Agenda, Serials, items};
 pub(crate) use context::{Cx, Done, Fault, Meta, Next, Route, catch, key_bytes, stored};
+pub(crate) use fields::{put_field, put_headers, put_optional};
 pub(crate) use rows::{KeyLayout, Rows};
 pub(crate) use stage::{Advanced, Intake, Operator};
 pub(crate) use wiring::{Shared, Wiring, wire};

@@ -2,7 +2,7 @@
 //!
 //! Nodes are built from downstream to upstream, so that each finds those after it ready.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -23,7 +23,7 @@ pub(crate) struct Wiring<'a> {
     node: NodeId,
     /// For each node, the [`Next`]s of those that listen to it.
     listeners: BTreeMap<NodeId, Vec<Box<dyn Any>>>,
-    shared: BTreeMap<NodeId, Rc<dyn Any>>,
+    shared: BTreeMap<(NodeId, TypeId), Rc<dyn Any>>,
     intakes: BTreeMap<usize, Box<dyn Intake>>,
     operators: BTreeMap<NodeId, Shared<dyn Operator>>,
     caches: usize,
@@ -123,13 +123,14 @@ impl Wiring<'_> {
         operator
     }
 
-    /// The one thing that a node shares with those that look into it. Whoever asks first makes it.
+    /// Something that a node shares with those that look into it. Whoever asks first makes it.
     pub fn shared<T: 'static>(&mut self, node: NodeId, make: impl FnOnce(&mut Self) -> T) -> Rc<T> {
-        if !self.shared.contains_key(&node) {
+        let key = (node, TypeId::of::<T>());
+        if !self.shared.contains_key(&key) {
             let made = Rc::new(make(self));
-            self.shared.insert(node, made);
+            self.shared.insert(key, made);
         }
-        self.shared[&node].clone().downcast().expect("a node shares one type")
+        self.shared[&key].clone().downcast().expect("it is filed under its type")
     }
 
     /// Counts a cache, so that the memory for caches is split evenly.

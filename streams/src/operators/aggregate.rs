@@ -76,7 +76,7 @@ pub(super) fn fold_into<K: Key, V: Data, A: Value>(
     let stores =
         spec.stores(StorePlan { hidden_suffix: folding.hidden_suffix, ..spec.plain_store::<A>() }, &[]);
     let every_update = if spec.stored.every_update { Need::Yes } else { folding.upstream };
-    Table { changes: stream.then(Node { stores, every_update, ..node }), view: spec.view() }
+    Table { changes: stream.then(Node { stores, every_update, ..node }), view: Some(spec.view()) }
 }
 
 impl<K: Value, V: Value> Stream<K, V> {

@@ -173,6 +173,10 @@ impl<K, V, A> Aggregator<K, V, A> {
         self.subtract.is_some()
     }
 
+    pub(crate) fn deletes(&self) -> bool {
+        self.delete_if.is_some()
+    }
+
     pub(crate) fn can_combine(&self) -> bool {
         self.combines && self.delete_if.is_none()
     }

@@ -2,9 +2,15 @@
 
 mod aggregate;
 pub(crate) mod aggregator;
+pub(crate) mod cogroup;
 mod combiner;
+mod dedupe;
+pub(crate) mod joins;
+pub(crate) mod late;
+pub(crate) mod pattern;
+pub(crate) mod processor;
+mod sort;
 mod stored_table;
-pub(crate) mod windows {
-    #[derive(Clone, Default)]
-    pub(crate) struct WindowRules;
-}
+mod suppress;
+pub(crate) mod table_group;
+pub(crate) mod windows;

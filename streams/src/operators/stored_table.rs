@@ -320,7 +320,7 @@ impl<K: Key, V: Value> Stream<K, Option<V>> {
         });
         let every_update = if spec.stored.every_update { Need::Yes } else { Need::PassedOn };
         let stores = spec.stores(spec.plain_store::<V>(), &[]);
-        Table { changes: stream.then(Node { stores, every_update, ..node }), view: spec.view() }
+        Table { changes: stream.then(Node { stores, every_update, ..node }), view: Some(spec.view()) }
     }
 }
 

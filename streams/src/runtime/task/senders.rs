@@ -100,10 +100,6 @@ impl Senders {
         self.peers.retain(|peer| peer.planned);
     }
 
-    pub fn clock(&self) -> Clock {
-        self.clock
-    }
-
     pub fn all_idle(&self) -> bool {
         self.peers.iter().all(|peer| !peer.is_active())
     }

@@ -1,0 +1,13 @@
+//! Joins. Both sides share a stage, so the planner repartitions a source whose partition count differs.
+
+mod foreign_key;
+mod global;
+mod lookup;
+mod streams;
+mod subscriptions;
+mod tables;
+mod versioned;
+
+pub use global::GlobalTable;
+pub use streams::JoinWindow;
+pub use versioned::VersionedTable;

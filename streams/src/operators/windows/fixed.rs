@@ -1,0 +1,144 @@
+//! Tumbling, hopping and calendar windows: those that a record's timestamp alone decides.
+
+use std::fmt;
+
+use super::WindowRules;
+use super::calendar::Calendar;
+use super::table::{Closing, WindowSpec};
+use crate::engine::{Done, Fault};
+use crate::graph::{Need, Node};
+use crate::operators::combiner::{Combiner, Part};
+use crate::runtime::KeyCheck;
+use crate::{Aggregator, Key, Stored, Stream, Table, Value, Window, Windowed};
+
+#[derive(Clone, Debug)]
+pub(super) enum Grid {
+    Hopping { size: i64, advance: i64 },
+    Calendar(Calendar),
+}
+
+impl Grid {
+    /// The windows that hold a time, earliest first.
+    #[inline]
+    fn windows_of(&mut self, time: i64) -> Done<impl Iterator<Item = Window> + use<>> {
+        let (first, advance) = match self {
+            &mut Self::Hopping { size, advance } => {
+                let start = time.saturating_sub(size - advance).max(0) / advance * advance;
+                (Window { start, end: start.saturating_add(size) }, advance)
+            }
+            Self::Calendar(calendar) => (calendar.window_of(time).map_err(Fault::record)?, i64::MAX),
+        };
+        Ok(std::iter::successors(Some(first), move |window| {
+            let next =
+                Window { start: window.start.checked_add(advance)?, end: window.end.checked_add(advance)? };
+            (next.start <= time).then_some(next)
+        }))
+    }
+}
+
+impl fmt::Display for Grid {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Hopping { size, advance } if size == advance => write!(formatter, "windows of {size} ms"),
+            Self::Hopping { size, advance } => write!(formatter, "windows of {size} ms every {advance} ms"),
+            Self::Calendar(_) => write!(formatter, "calendar windows"),
+        }
+    }
+}
+
+pub(super) fn aggregate<K: Key, V: Value, A: Value>(
+    stream: &Stream<K, V>,
+    grid: Grid,
+    rules: &WindowRules,
+    store: Stored,
+    aggregator: Aggregator<K, V, A>,
+) -> Table<Windowed<K>, A> {
+    let closing = Closing { delay: rules.grace.millis, open_end: 1 };
+    // A part that turns out late could not be taken apart for the late topic.
+    if stream.should_combine(&aggregator) && rules.grace.late_topic.is_none() {
+        let windows = grid.to_string();
+        let parts = combine(&stream.without_nones(), grid, closing, &store, aggregator.clone());
+        return merge_parts(&parts.shuffle(&store.name, None), &windows, closing, rules, store, aggregator);
+    }
+    let stream = stream.without_nones().placed(&store.name, KeyCheck::Warn);
+    let spec = WindowSpec::new(&stream, store, rules, closing);
+    let (parent, own, adder) = (stream.node, spec.clone(), aggregator.clone());
+    let node = Node::new(spec.label(&aggregator, &grid.to_string()), &[parent], move |wiring| {
+        let table = own.operator::<A>(wiring);
+        let (table, late) = (wiring.schedule(table), own.rules.grace.wire(wiring));
+        let (mut grid, adder) = (grid.clone(), adder.clone());
+        wiring.listen(parent, move |cx, meta, key: K, value: V| {
+            let (mut table, mut missed) = (table.borrow_mut(), 0);
+            let mut row = Windowed { key, window: Window { start: 0, end: 0 } };
+            for window in grid.windows_of(meta.timestamp)? {
+                row.window = window;
+                if table.is_closed(window, meta) {
+                    missed += 1;
+                } else {
+                    table.fold(cx, meta, &row, |slot| adder.add(slot, &row.key, &value))?;
+                }
+            }
+            late.report(cx, meta, &row.key, &value, missed)
+        });
+    });
+    spec.finish(&stream, Node { every_update: Need::Yes, ..node }, &aggregator, &[])
+}
+
+/// Judges each record by its own stamp, and combines the rest by key and window.
+fn combine<K: Key, V: Value, A: Value>(
+    stream: &Stream<K, V>,
+    grid: Grid,
+    closing: Closing,
+    store: &Stored,
+    aggregator: Aggregator<K, V, A>,
+) -> Stream<Windowed<K>, Part<A>> {
+    let (parent, store) = (stream.node, store.clone());
+    let node = Node::new(format!("combine {}", aggregator.label), &[parent], move |wiring| {
+        let combiner =
+            Combiner::<Windowed<K>, A>::new(&store.name, store.every_update || wiring.every_update(), wiring);
+        let (combiner, mut grid, adder) = (wiring.schedule(combiner), grid.clone(), aggregator.clone());
+        wiring.listen(parent, move |cx, meta, key: K, value: V| {
+            let mut combiner = combiner.borrow_mut();
+            let mut add = |key, window| {
+                if closing.is_closed(window, meta.stamp.max(combiner.clock)) {
+                    cx.host.count_late(1);
+                    return Ok(());
+                }
+                combiner
+                    .add(cx, meta, Windowed { key, window }, |slot, row| adder.add(slot, &row.key, &value))
+            };
+            let mut windows = grid.windows_of(meta.timestamp)?;
+            let Some(mut window) = windows.next() else { return Ok(()) };
+            for next in windows {
+                add(key.clone(), std::mem::replace(&mut window, next))?;
+            }
+            add(key, window)
+        });
+    });
+    stream.then(Node { every_update: Need::Yes, ..node })
+}
+
+fn merge_parts<K: Key, V: Value, A: Value>(
+    parts: &Stream<Windowed<K>, Part<A>>,
+    windows: &str,
+    closing: Closing,
+    rules: &WindowRules,
+    store: Stored,
+    aggregator: Aggregator<K, V, A>,
+) -> Table<Windowed<K>, A> {
+    let spec = WindowSpec::new(parts, store, rules, closing);
+    let (parent, own, merger) = (parts.node, spec.clone(), aggregator.clone());
+    let node = Node::new(spec.label(&aggregator, windows), &[parent], move |wiring| {
+        let table = own.operator::<A>(wiring);
+        let (table, merger) = (wiring.schedule(table), merger.clone());
+        wiring.listen(parent, move |cx, meta, row: Windowed<K>, part: Part<A>| {
+            let mut table = table.borrow_mut();
+            if table.is_closed(row.window, meta) {
+                cx.host.count_late(part.records);
+                return Ok(());
+            }
+            table.fold(cx, meta, &row, |slot| merger.absorb(slot, part.aggregate)).map(drop)
+        });
+    });
+    spec.finish(parts, node, &aggregator, &[])
+}
