@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
+use logmill_streams::Registry;
+
 use crate::ids::NodeId;
 
 /// The default port for clients.
@@ -45,6 +47,10 @@ pub struct NodeConfig {
     pub clean_interval: Duration,
     /// The memory that the state of this node's tasks and standbys may use before it spills to disk.
     pub state_budget_bytes: u64,
+    /// The native topologies that jobs can run. By default the stock ones.
+    pub topologies: Registry,
+    /// What runs WebAssembly jobs. Without it they are refused.
+    pub wasm: Option<std::sync::Arc<dyn crate::ModuleLoader>>,
 }
 
 impl NodeConfig {
@@ -67,6 +73,8 @@ impl NodeConfig {
             move_bytes_per_second: 100 << 20,
             clean_interval: Duration::from_secs(5),
             state_budget_bytes: 256 << 20,
+            topologies: Registry::stock(),
+            wasm: None,
         }
     }
 }

@@ -12,6 +12,7 @@ mod front;
 mod groups;
 mod grpc;
 mod ids;
+mod jobs;
 mod node;
 mod partition;
 mod peer;
@@ -23,6 +24,7 @@ pub mod sim;
 mod transactions;
 
 pub use self::{
+    cluster::ModuleLoader,
     config::{CLIENT_PORT, NodeConfig, PEER_PORT},
     error::NodeError,
     front::{Broker, Fetched, FirstSequence, Lookup, Member, Offsets, Produced},

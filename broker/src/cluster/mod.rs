@@ -10,15 +10,19 @@ mod follow;
 mod job_record;
 mod members;
 mod metadata;
+mod module;
 mod placement;
 mod topic_config;
 mod update;
 
+pub use self::job_record::JobFailure;
+pub use self::module::ModuleLoader;
 pub(crate) use self::{
     balancer::run_balancer,
     edit::{Edit, NewTopic, check_name},
     follow::follow_controller,
-    job_record::JobRecord,
+    job_record::{Drain, JobRecord, JobSource, JobState, StoreChanges},
     metadata::{Metadata, NodeRecord, Placement, Topic, TopicKind},
+    module::Module,
     topic_config::TopicConfig,
 };

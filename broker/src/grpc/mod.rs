@@ -15,7 +15,7 @@ use tonic::{service::Routes, transport::Server};
 use tonic_health::ServingStatus;
 
 use crate::{
-    Broker, coordinator,
+    Broker, coordinator, jobs,
     node::NodeState,
     peer::{PeerService, proto::peer_server::PeerServer},
 };
@@ -43,11 +43,12 @@ pub(crate) fn serve(node: &Arc<NodeState>, clients: TcpListener, peers: TcpListe
             .register_encoded_file_descriptor_set(FILE_DESCRIPTOR_SET)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let for_clients = coordinator::add_routes(public_routes(node), node, false)
-        .add_service(health)
-        .add_service(reflection().build_v1().map_err(io::Error::other)?)
-        .add_service(reflection().build_v1alpha().map_err(io::Error::other)?);
-    let for_peers = coordinator::add_routes(public_routes(node), node, true)
+    let for_clients =
+        coordinator::add_routes(jobs::add_routes(public_routes(node), node, false), node, false)
+            .add_service(health)
+            .add_service(reflection().build_v1().map_err(io::Error::other)?)
+            .add_service(reflection().build_v1alpha().map_err(io::Error::other)?);
+    let for_peers = coordinator::add_routes(jobs::add_routes(public_routes(node), node, true), node, true)
         .add_service(PeerServer::new(PeerService(node.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES));
     listen(node, clients, for_clients, MAX_CLIENT_STREAMS, (CLIENT_KEEP_ALIVE, CLIENT_KEEP_ALIVE))?;
     listen(node, peers, for_peers, MAX_PEER_STREAMS, (KEEP_ALIVE_EVERY, KEEP_ALIVE_LIMIT))?;

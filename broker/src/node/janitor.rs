@@ -209,7 +209,7 @@ impl NodeState {
         let compaction = Compaction {
             now: self.cautious_clock(),
             delete_retention_ms: config.delete_retention_ms,
-            keep_tombstones_from_offset: i64::MAX,
+            keep_tombstones_from_offset: crate::jobs::first_unread_offset(self, local.id).await,
             map_bytes: KEY_MAP_BYTES,
             verdict: compaction_verdict(state),
         };

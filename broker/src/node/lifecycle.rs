@@ -125,6 +125,7 @@ impl Node {
             throttle: Throttle::new(config.move_bytes_per_second),
             health: Default::default(),
             coordinated: Default::default(),
+            jobs: crate::jobs::Jobs::new(&config),
             unacknowledged: Arc::new(Semaphore::new(MAX_UNACKNOWLEDGED_BYTES)),
             edit_turn: Default::default(),
             shutdown: Default::default(),
@@ -156,6 +157,7 @@ impl Node {
         state.spawn(health::scrub(state.clone()));
         state.spawn(janitor::run(state.clone()));
         coordinator::start(&state);
+        crate::jobs::start(&state);
         Ok(node)
     }
 

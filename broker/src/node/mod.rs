@@ -27,6 +27,7 @@ use crate::{
     cluster::{Metadata, NodeRecord},
     coordinator::Coordinated,
     ids::{DiskId, NodeId},
+    jobs::Jobs,
     partition::Shards,
     peer::{Links, Presence, Throttle},
 };
@@ -48,6 +49,7 @@ pub(crate) struct NodeState {
     pub throttle: Throttle,
     pub health: Health,
     pub coordinated: Coordinated,
+    pub jobs: Jobs,
     pub unacknowledged: Arc<Semaphore>,
     /// This node's edits of the metadata go one at a time, since they would only conflict.
     pub edit_turn: tokio::sync::Mutex<()>,

@@ -13,7 +13,7 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
 
 use self::shard::{Slot, SlotAddress};
 pub(crate) use self::{
-    read::{CommittedEntries, ReplayError, out_of_range},
+    read::{ReplayError, out_of_range},
     shard::{Reply, Shards},
 };
 use crate::{
@@ -68,6 +68,11 @@ impl Partition {
     /// At least as new as any view seen before. Applying waits while the guard lives.
     pub fn state(&self) -> RwLockReadGuard<'_, PartitionState> {
         self.state.read()
+    }
+
+    /// The same, for a reader that outlives this borrow.
+    pub fn shared_state(&self) -> Arc<RwLock<PartitionState>> {
+        self.state.clone()
     }
 
     /// Queues the proposal now, so calls are appended in order whenever their futures are awaited.

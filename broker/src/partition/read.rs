@@ -19,9 +19,6 @@ pub(crate) struct CommittedEntries {
     /// Where the next read starts, with `last_index` as its `after_index`.
     pub next_offset: i64,
     pub last_index: u64,
-    pub start_offset: i64,
-    /// The stable offset.
-    pub end_offset: i64,
     /// Nothing more could be read for now.
     pub at_end: bool,
 }
@@ -60,8 +57,6 @@ impl Partition {
             entries: Vec::new(),
             next_offset: offset,
             last_index: after_index,
-            start_offset: view.start_offset,
-            end_offset: view.stable_offset,
             at_end: true,
         };
         let entries = if after_index >= view.closed_index || offset < view.start_offset {

@@ -10,10 +10,10 @@ use super::{
     wire,
 };
 use crate::{
-    error::{blocking, unavailable},
+    error::unavailable,
     ids::{NodeId, PartitionId, TopicId},
     node::NodeState,
-    partition::{CommittedEntries, Partition},
+    partition::Partition,
     replica::{Appended, Proposal, not_leader},
 };
 
@@ -59,29 +59,6 @@ impl NodeState {
         }
     }
 
-    /// [`Partition::read_committed`] at the leader, which waits up to `max_wait` for something to read.
-    pub async fn read_at_leader(
-        &self,
-        partition: PartitionId,
-        offset: i64,
-        after_index: u64,
-        max_bytes: usize,
-        max_wait: Duration,
-    ) -> Result<CommittedEntries, Error> {
-        let leader = self.known_leader(partition)?;
-        if leader == self.id {
-            return self.read_as_leader(partition, offset, after_index, max_bytes, max_wait).await;
-        }
-        let request = proto::ReadRequest {
-            partition: Some(self.partition_ref(partition)),
-            offset,
-            after_index,
-            max_bytes: max_bytes.try_into().unwrap_or(u32::MAX),
-            max_wait_ms: max_wait.as_millis().try_into().unwrap_or(u32::MAX),
-        };
-        wire::decode_read(self.while_alive(leader, self.peer_client(leader)?.read(request)).await?)
-    }
-
     /// Awaits a call to another node, but gives up once that node counts as down.
     pub async fn while_alive<T>(
         &self,
@@ -105,23 +82,6 @@ impl NodeState {
         }
     }
 
-    pub(super) async fn read_as_leader(
-        &self,
-        partition: PartitionId,
-        offset: i64,
-        after_index: u64,
-        max_bytes: usize,
-        max_wait: Duration,
-    ) -> Result<CommittedEntries, Error> {
-        let local = self.leading(partition)?;
-        let mut views = local.watch();
-        let readable = views.wait_for(|view| {
-            !view.leading || view.closed_index > after_index && view.stable_offset >= offset
-        });
-        drop(tokio::time::timeout(max_wait, readable).await);
-        blocking(move || local.read_committed(offset, after_index, max_bytes)).await?
-    }
-
     pub(crate) fn partition_ref(&self, partition: PartitionId) -> proto::PartitionRef {
         proto::PartitionRef {
             cluster: self.cluster_id().unwrap_or_default(),
@@ -136,7 +96,7 @@ impl NodeState {
         Ok(PartitionId { topic: TopicId(topic), index })
     }
 
-    pub(super) fn check_cluster(&self, cluster: u64) -> Result<(), Error> {
+    pub(crate) fn check_cluster(&self, cluster: u64) -> Result<(), Error> {
         match self.cluster_id() {
             Some(own) if own == cluster => Ok(()),
             Some(_) => {
@@ -146,7 +106,7 @@ impl NodeState {
         }
     }
 
-    fn known_leader(&self, partition: PartitionId) -> Result<NodeId, Error> {
+    pub fn known_leader(&self, partition: PartitionId) -> Result<NodeId, Error> {
         let leaderless =
             || unavailable(format!("{} has no leader just now; retry", self.metadata().describe(partition)));
         self.leader_of(partition).ok_or_else(leaderless)

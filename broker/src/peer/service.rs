@@ -1,11 +1,8 @@
 //! The incoming side of the peer protocol.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use logmill_proto::{
-    MAX_MESSAGE_BYTES,
-    v1::{Error, ErrorCode},
-};
+use logmill_proto::v1::{Error, ErrorCode};
 use prost::Message as _;
 use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status, Streaming};
@@ -24,7 +21,6 @@ use crate::{
 
 /// How much of one link may wait for the Raft threads before the link stops being read.
 const UNWRITTEN_BYTES: usize = 16 << 20;
-const MAX_READ_WAIT: Duration = Duration::from_secs(60);
 
 pub(crate) struct PeerService(pub Arc<NodeState>);
 
@@ -113,18 +109,6 @@ impl Peer for PeerService {
             None => partition.confirm().await?,
         };
         Ok(Response::new(proto::ProposeResponse { index: appended.index, base_offset: appended.base_offset }))
-    }
-
-    async fn read(&self, request: Request<proto::ReadRequest>) -> Answer<proto::ReadResponse> {
-        let proto::ReadRequest { partition, offset, after_index, max_bytes, max_wait_ms } =
-            request.into_inner();
-        let max_bytes = (max_bytes as usize).min(MAX_MESSAGE_BYTES / 4);
-        let max_wait = Duration::from_millis(max_wait_ms.into()).min(MAX_READ_WAIT);
-        let read = self
-            .0
-            .read_as_leader(self.0.resolve_ref(partition)?, offset, after_index, max_bytes, max_wait)
-            .await?;
-        Ok(Response::new(wire::encode_read(read)))
     }
 
     async fn compact(&self, request: Request<proto::CompactRequest>) -> Answer<Done> {

@@ -9,7 +9,6 @@ use super::proto::{self, propose_request::Proposal as Wire};
 use crate::{
     error::invalid,
     ids::{JobId, PartitionId, ReplicaId, TopicId},
-    partition::CommittedEntries,
     replica::{self, Claim, Delivery, Marker, Membership, Message, PartitionState, Proposal, Sender},
 };
 
@@ -165,38 +164,4 @@ fn checked(bytes: Bytes) -> Result<Batch, Error> {
     let plausible =
         batch.offset_count() > 0 && batch.bytes().len() <= Limits::default().max_decompressed_bytes;
     plausible.then_some(batch).ok_or_else(|| invalid("a batch from another node is empty or oversized"))
-}
-
-pub(super) fn encode_read(read: CommittedEntries) -> proto::ReadResponse {
-    let CommittedEntries { entries, next_offset, last_index, start_offset, end_offset, at_end } = read;
-    let entries = entries.iter().map(replica::to_raft);
-    let entry = |entry: eraftpb::Entry| proto::ReadEntry {
-        index: entry.index,
-        term: entry.term,
-        header: entry.context,
-        payload: entry.data,
-    };
-    proto::ReadResponse {
-        entries: entries.map(entry).collect(),
-        next_offset,
-        last_index,
-        start_offset,
-        end_offset,
-        at_end,
-    }
-}
-
-pub(super) fn decode_read(response: proto::ReadResponse) -> Result<CommittedEntries, Error> {
-    let proto::ReadResponse { entries, next_offset, last_index, start_offset, end_offset, at_end } = response;
-    let entry = |proto::ReadEntry { index, term, header, payload }| {
-        replica::from_raft(
-            &eraftpb::Entry { index, term, context: header, data: payload, ..Default::default() },
-            0,
-            0,
-        )
-    };
-    let entries = entries.into_iter().map(entry).collect::<Option<_>>();
-    let entries =
-        entries.ok_or_else(|| invalid("an entry from another node has a header that cannot be read"))?;
-    Ok(CommittedEntries { entries, next_offset, last_index, start_offset, end_offset, at_end })
 }

@@ -36,6 +36,7 @@ use logmill_storage::{LogConfig, LogReader, StagedLog};
 use parking_lot::RwLock;
 use raft::{RawNode, StateRole};
 
+pub(crate) use self::{entry::raft_entry_type, requests::not_leader};
 pub use self::{
     entry::{DeliveryOrigin, EntryKind},
     io::{Action, Claim, ColdEntries, ColdRead, Failure, Message, View, snapshot_checkpoint},
@@ -44,10 +45,6 @@ pub use self::{
     proposal::{Appended, Delivery, Marker, Proposal, Sender, TaskCommit},
     recovery::Recovery,
     state::{LastCommit, PartitionState},
-};
-pub(crate) use self::{
-    entry::{from_raft, raft_entry_type, to_raft},
-    requests::not_leader,
 };
 use self::{history::Upkeep, leadership::Leadership, raft_log::RaftLog};
 use crate::ids::{NodeId, ReplicaId};

@@ -1,0 +1,237 @@
+//! Updates and resets. Both first bring the job to rest, and then change its record in one step.
+//!
+//! A job that can run is *drained*: its tasks stop reading sources and finish what is between its stages. A
+//! failed job only stops. The drain is a lease, so that a job goes on by itself if this node dies meanwhile.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::future::try_join_all;
+use logmill_proto::v1::{Error, JobSummary, ResetJobRequest, UpdateJobRequest, UpdateJobResponse};
+use logmill_streams::runtime::{Plan, Update};
+
+use super::{
+    PATIENCE, build,
+    describe::{summary, task_summary},
+    find, refused,
+    state::edit_job,
+    submit::{Starts, plan, policy, source},
+    topics,
+    wait::{Outcome, catch_up},
+};
+use crate::{
+    cluster::{Drain, Edit, JobRecord, JobState, StoreChanges},
+    error::unavailable,
+    jobs::peer,
+    node::{NodeState, now_ms, random_id},
+};
+
+const LEASE: Duration = Duration::from_secs(15);
+const RENEW_EVERY: Duration = Duration::from_secs(4);
+
+pub(crate) async fn update(node: &NodeState, request: UpdateJobRequest) -> Result<UpdateJobResponse, Error> {
+    let (name, on_error) = (&request.name, policy(request.on_error)?);
+    let metadata = node.sync_metadata().await?;
+    let old = find(&metadata, name)?;
+    let request_id = if request.request_id == 0 { random_id() } else { request.request_id };
+    if old.request_id == request_id {
+        return Ok(response(old.store_changes.clone()));
+    }
+    let source = source(request.code.clone())?;
+    let fitted = old.plan.update_to(plan(build(node, &source)?, name, &metadata).await?);
+    let Update { plan, kept, new, dropped, .. } =
+        fitted.map_err(|error| refused(format!("cannot update job {name}: {error}")))?;
+    let (plan, changes) = (Arc::new(plan), StoreChanges { kept, new, dropped });
+    let apply = |edit: &mut Edit, job: &mut JobRecord| {
+        let before = job.clone();
+        (job.source, job.plan, job.store_changes) = (source.clone(), plan.clone(), changes.clone());
+        job.on_error = on_error.unwrap_or(job.on_error);
+        job.starts.retain(|topic, _| plan.sources.contains_key(topic));
+        let obsolete =
+            before.internal_topics().filter(|topic| job.internal_topics().all(|kept| kept != *topic));
+        obsolete.for_each(|topic| edit.remove_topic(topic));
+        topics::bind(edit, job)
+    };
+    // Whatever would refuse the update does so before the job is disturbed.
+    apply(&mut node.edit(&metadata), &mut JobRecord::clone(old))?;
+    if !request.dry_run {
+        let change = Change { node, old, request_id };
+        let steps = async {
+            let rested = change.rest().await?;
+            if matches!(rested.state, JobState::Failed(_)) {
+                check_nothing_is_stranded(node, &rested, &plan).await?;
+            }
+            change.commit(&rested, apply).await
+        };
+        change.undo_on_failure(steps.await).await?;
+    }
+    Ok(response(changes))
+}
+
+fn response(StoreChanges { kept, new, dropped }: StoreChanges) -> UpdateJobResponse {
+    UpdateJobResponse { kept_stores: kept, new_stores: new, dropped_stores: dropped }
+}
+
+/// A failed job cannot be drained, so the new plan must read on where records are left between its stages.
+async fn check_nothing_is_stranded(node: &NodeState, job: &JobRecord, new: &Plan) -> Result<(), Error> {
+    for (topic, stage) in job.plan.repartition_topics().collect::<Vec<_>>() {
+        if new.repartition_topics().any(|(kept, _)| kept == topic) {
+            continue;
+        }
+        let unread = |index| async move {
+            let (Some(input), Some(task)) = (job.partition(topic, index), job.changelog(stage, index)) else {
+                return Ok(0);
+            };
+            let status = peer::persist_for(node, PATIENCE, || peer::status(node, task)).await?;
+            let end = peer::persist_for(node, PATIENCE, || peer::end(node, input)).await?;
+            Ok::<_, Error>(end.offset - task_summary(job, &status)?.position(input).unwrap_or(0))
+        };
+        let unread: i64 = try_join_all((0..stage.partitions).map(unread)).await?.into_iter().sum();
+        if unread > 0 {
+            return Err(refused(format!(
+                "job {} has failed with {unread} records left in topic {topic}, which the new code does not read; \
+                 resume the job first, keep that repartition, or run `logmill job reset`",
+                job.name
+            )));
+        }
+    }
+    Ok(())
+}
+
+pub(crate) async fn reset(node: &NodeState, request: ResetJobRequest) -> Result<JobSummary, Error> {
+    let metadata = node.sync_metadata().await?;
+    let old = find(&metadata, &request.name)?;
+    let request_id = if request.request_id == 0 { random_id() } else { request.request_id };
+    if old.request_id == request_id {
+        return Ok(summary(old));
+    }
+    let starts = Starts::find(node, &metadata, &old.plan, request.to).await?;
+    let apply = |edit: &mut Edit, job: &mut JobRecord| {
+        (job.starts, job.resets) = (starts.checked(edit)?, job.resets + 1);
+        // Their notes would carry the old clocks to the new tasks.
+        job.plan.repartition_topics().for_each(|(topic, _)| edit.remove_topic(topic));
+        if request.clear_state {
+            job.plan.stages.iter().for_each(|stage| edit.remove_topic(&stage.changelog));
+            job.epoch = job.resets;
+        }
+        topics::bind(edit, job)
+    };
+    let change = Change { node, old, request_id };
+    let steps = async { change.commit(&change.rest().await?, apply).await };
+    Ok(summary(&change.undo_on_failure(steps.await).await?))
+}
+
+/// One update or reset.
+struct Change<'a> {
+    node: &'a NodeState,
+    /// The job as the change was planned for it.
+    old: &'a JobRecord,
+    request_id: u64,
+}
+
+impl Change<'_> {
+    fn check_unchanged(&self, job: &JobRecord) -> Result<(), Error> {
+        if (job.id, job.revision) == (self.old.id, self.old.revision) {
+            return Ok(());
+        }
+        // The retry finds out whether that was an earlier attempt at this very change.
+        Err(unavailable(format!("job {} was changed meanwhile; retry", job.name)))
+    }
+
+    fn is_own(&self, drain: Option<Drain>) -> bool {
+        drain.is_some_and(|drain| drain.request_id == self.request_id)
+    }
+
+    async fn take_lease(&self) -> Result<JobRecord, Error> {
+        let leased = edit_job(self.node, &self.old.name, |job| {
+            self.check_unchanged(job)?;
+            if job.drain.is_some_and(|drain| drain.until > now_ms()) && !self.is_own(job.drain) {
+                return Err(unavailable(format!(
+                    "another update or reset of job {} is under way; retry",
+                    job.name
+                )));
+            }
+            job.drain =
+                Some(Drain { request_id: self.request_id, until: now_ms() + LEASE.as_millis() as i64 });
+            Ok(())
+        });
+        leased.await
+    }
+
+    /// Drains the job, or stops it if it has failed, and gives its record as of then.
+    async fn rest(&self) -> Result<JobRecord, Error> {
+        loop {
+            let job = self.take_lease().await?;
+            let renew = async {
+                loop {
+                    tokio::time::sleep(RENEW_EVERY).await;
+                    if let Err(error) = self.take_lease().await {
+                        return error;
+                    }
+                }
+            };
+            let outcome = tokio::select! {
+                error = renew => return Err(error),
+                outcome = catch_up(self.node, &job) => outcome?,
+            };
+            if outcome == Outcome::CaughtUp {
+                return Ok(job);
+            }
+        }
+    }
+
+    /// Makes the change, unless the job has left its rest.
+    async fn commit(
+        &self,
+        rested: &JobRecord,
+        apply: impl Fn(&mut Edit, &mut JobRecord) -> Result<(), Error>,
+    ) -> Result<JobRecord, Error> {
+        let committed = self.node.update(|edit| {
+            let mut job = JobRecord::clone(find(edit, &rested.name)?);
+            self.check_unchanged(&job)?;
+            if !self.is_own(job.drain) || job.run != rested.run {
+                return Err(unavailable(format!("job {} went on meanwhile; retry", job.name)));
+            }
+            apply(edit, &mut job)?;
+            if let JobState::Failed(_) = job.state {
+                job.state =
+                    if self.old.state == JobState::Paused { JobState::Paused } else { JobState::Running };
+            }
+            (job.revision, job.run, job.request_id) = (job.revision + 1, job.run + 1, self.request_id);
+            (job.drain, job.skip) = (None, Vec::new());
+            edit.put_job(job.clone());
+            Ok(job)
+        });
+        committed.await
+    }
+
+    async fn undo_on_failure(&self, outcome: Result<JobRecord, Error>) -> Result<JobRecord, Error> {
+        if outcome.is_err() {
+            let release = edit_job(self.node, &self.old.name, |job| {
+                job.drain = job.drain.filter(|_| !self.is_own(job.drain));
+                Ok(())
+            });
+            // If this fails too, the lease runs out.
+            drop(release.await);
+        }
+        outcome
+    }
+}
+
+/// Lets jobs go on whose update or reset was given up half-way. Runs for the life of the node.
+pub(crate) async fn end_abandoned_drains(node: Arc<NodeState>) {
+    let is_abandoned = |job: &JobRecord| job.drain.is_some_and(|drain| drain.until < now_ms());
+    let mut versions = node.watch_metadata();
+    while versions.wait_for(|metadata| metadata.jobs.values().any(|job| job.drain.is_some())).await.is_ok() {
+        tokio::time::sleep(RENEW_EVERY / 4).await;
+        for job in node.metadata().jobs.values() {
+            if is_abandoned(job) {
+                let release = edit_job(&node, &job.name, |job| {
+                    job.drain = job.drain.filter(|_| !is_abandoned(job));
+                    Ok(())
+                });
+                // The next round tries again.
+                drop(release.await);
+            }
+        }
+    }
+}

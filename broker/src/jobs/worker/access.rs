@@ -1,0 +1,63 @@
+//! The store as a task sees it: its own writes over the committed rows, and the node's global tables.
+
+use bytes::Bytes;
+use logmill_streams::runtime::{self, StoreError, StoreId, Visit};
+
+use super::{Surroundings, TaskSpec};
+use crate::jobs::store::{DiskError, KeyRange, Overlay, Store};
+
+pub struct Access<'a> {
+    pub overlay: &'a mut Overlay,
+    pub committed: &'a mut Store,
+    pub spec: &'a TaskSpec,
+    pub node: &'a dyn Surroundings,
+    /// Set if the committed store has failed.
+    pub failure: Option<DiskError>,
+}
+
+fn fail(failure: &mut Option<DiskError>, error: DiskError) -> StoreError {
+    StoreError::new(failure.insert(error))
+}
+
+impl runtime::Store for Access<'_> {
+    fn get(&mut self, store: StoreId, key: &[u8]) -> Result<Option<Bytes>, StoreError> {
+        let value = match self.spec.globals.iter().find(|(id, ..)| *id == store) {
+            Some(&(_, topic, _)) => {
+                let table =
+                    self.node.global(topic).ok_or_else(|| StoreError::new("a global table is not loaded"))?;
+                table.get(key).map_err(StoreError::new)?
+            }
+            None => self
+                .overlay
+                .get(self.committed, store, key)
+                .map_err(|error| fail(&mut self.failure, error))?,
+        };
+        Ok(value.map(|value| Bytes::copy_from_slice(&value)))
+    }
+
+    fn range(
+        &mut self,
+        store: StoreId,
+        from: &[u8],
+        to: Option<&[u8]>,
+        visit: Visit<'_>,
+    ) -> Result<(), StoreError> {
+        for row in self.overlay.range(self.committed, store, KeyRange { from, before: to, reverse: false }) {
+            let (key, value) = row.map_err(|error| fail(&mut self.failure, error))?;
+            if visit(&key, &value).is_break() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn put(&mut self, store: StoreId, key: &[u8], value: &[u8]) -> Result<(), StoreError> {
+        self.overlay.set(store, key, Some(value));
+        Ok(())
+    }
+
+    fn delete(&mut self, store: StoreId, key: &[u8]) -> Result<(), StoreError> {
+        self.overlay.set(store, key, None);
+        Ok(())
+    }
+}
