@@ -146,3 +146,27 @@ async fn a_node_without_a_controller_does_not_call_a_topic_unknown() {
         (NONE, 1, LEADER_NOT_AVAILABLE)
     );
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_in_process_test_cluster_has_a_kafka_port_that_outlives_a_restart() {
+    let mut cluster = logmill::testing::TestCluster::start(1).await;
+    let mut client = Connection::open(&cluster.kafka_brokers()).await.unwrap();
+    let id = client.create_topic("t", 1, &[]).await.id;
+    cluster.stop(1).await;
+    assert_eq!(client.next_frame().await, None);
+    cluster.restart(1).await;
+    let mut client = Connection::open(&cluster.kafka_brokers()).await.unwrap();
+    assert_eq!(client.metadata("t").await.topics[0].id, id);
+}
+
+#[tokio::test]
+async fn a_dead_node_is_offline_and_in_the_end_unlisted() {
+    let mut kafka = Kafka::start(3).await;
+    let mut client = kafka.connect(2).await;
+    client.create_topic("t", 1, &[]).await;
+    kafka.cluster.kill(1);
+    let offline = |found: &MetadataResponse| found.topics[0].partitions[0].offline == [1];
+    let found = until("node 1 is offline", async || Some(client.metadata("t").await).filter(offline)).await;
+    assert_eq!(found.controller_id, 2);
+    until("node 1 is unlisted", async || (client.metadata("t").await.brokers.len() == 2).then_some(())).await;
+}

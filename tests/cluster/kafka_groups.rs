@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use logmill_kafka::protocol::{codes::*, *};
 
-use crate::{kafka_client::*, kafka_cluster::Kafka};
+use crate::{kafka_client::*, kafka_cluster::Kafka, kafka_transactions::Producer};
 
 /// Gets a member id, as clients do before they join.
 async fn introduce(client: &mut Connection) -> String {
@@ -33,6 +33,12 @@ fn heartbeat(joined: &JoinGroupResponse) -> HeartbeatRequest {
         member_id: joined.member_id.clone(),
         instance_id: None,
     }
+}
+
+async fn commit(client: &mut Connection, group: &str, offset: i64) {
+    let request = commit_request(group, "t", offset);
+    let stored = async || (client.call(&request).await.topics[0].partitions[0].error == NONE).then_some(());
+    until("the offset is committed", stored).await;
 }
 
 async fn describe(client: &mut Connection) -> DescribedGroup {
@@ -162,11 +168,7 @@ async fn each_group_is_listed_by_one_node() {
     client.create_topic("t", 1, &[]).await;
     let names: Vec<_> = (0..10).map(|number| format!("g{number}")).collect();
     for name in &names {
-        let request = commit_request(name, "t", 1);
-        until("the commit", async || {
-            (client.call(&request).await.topics[0].partitions[0].error == NONE).then_some(())
-        })
-        .await;
+        commit(&mut client, name, 1).await;
     }
     let mut listed = Vec::new();
     for node in 1..=3 {
@@ -175,4 +177,67 @@ async fn each_group_is_listed_by_one_node() {
     }
     listed.sort();
     assert_eq!(listed, names);
+}
+
+#[tokio::test]
+async fn a_coordinator_that_was_replaced_while_it_hung_gives_no_old_offset() {
+    let kafka = Kafka::start(3).await;
+    kafka.any().await.create_topic("t", 1, &[]).await;
+    let (old, mut at_old) = kafka.coordinator(0, "g").await;
+    commit(&mut at_old, "g", 1).await;
+
+    kafka.cluster.pause(old);
+    // This node passes the first attempt on to the hung one, and has to give up on it.
+    commit(&mut kafka.connect(old % 3 + 1).await, "g", 2).await;
+    let request =
+        OffsetFetchRequest { group: "g".into(), topics: Some(first_partition("t")), ..Default::default() };
+    let id = at_old.send(7, &request).await;
+    kafka.cluster.resume(old);
+    let found = at_old.receive::<OffsetFetchRequest>(7, id).await.topics.remove(0).partitions.remove(0);
+    assert!(
+        found.offset == 2 || [COORDINATOR_NOT_AVAILABLE, NOT_COORDINATOR].contains(&found.error),
+        "{found:?}"
+    );
+}
+
+#[tokio::test]
+async fn both_coordinators_come_back_from_their_compacted_logs() {
+    let (mut kafka, mut client) = Kafka::with_topic("t").await;
+    let member_id = introduce(&mut client).await;
+    let joined = client.call(&join_request("g", &member_id)).await;
+    client.call(&sync_request(&joined)).await;
+    for offset in 1..=20 {
+        commit(&mut client, "kept", offset).await;
+        commit(&mut client, "deleted", offset).await;
+    }
+    client.call(&DeleteGroupsRequest { groups: vec!["deleted".into()] }).await;
+    let producer = Producer::init(&mut client, "x", 600_000).await;
+    client.call(&producer.add_offsets()).await;
+    client.call(&producer.commit_offset(7)).await;
+
+    kafka.logmill("topic compact __groups").await;
+    kafka.logmill("topic compact __transactions").await;
+    kafka.cluster.kill(1);
+    kafka.cluster.restart(1);
+    kafka.cluster.wait_healthy().await;
+    let mut client = kafka.any().await;
+    assert_eq!(client.call(&heartbeat(&joined)).await.error, NONE);
+    assert_eq!(client.committed("kept", "t", true).await.offset, 20);
+    assert_eq!(client.committed("deleted", "t", true).await, CommittedPartition::default());
+    assert_eq!(client.committed("g", "t", true).await.error, UNSTABLE_OFFSET_COMMIT);
+    assert_eq!(client.call(&producer.end(true)).await.error, NONE);
+    until("the offset counts", async || (client.committed("g", "t", true).await.offset == 7).then_some(()))
+        .await;
+}
+
+#[tokio::test]
+async fn clients_cannot_write_to_the_coordinators_topics() {
+    let (_kafka, mut client) = Kafka::with_topic("t").await;
+    commit(&mut client, "g", 1).await;
+    assert!(client.metadata("__groups").await.topics[0].is_internal);
+    assert_eq!(client.produce("__groups", &batch(&["k:v"])).await, Err(INVALID_TOPIC_EXCEPTION));
+    let producer = Producer::init(&mut client, "x", 600_000).await;
+    let request =
+        AddPartitionsToTxnRequest { topics: first_partition("__groups"), ..producer.add_partitions() };
+    assert_eq!(client.call(&request).await.topics[0].partitions[0].error, INVALID_REQUEST);
 }

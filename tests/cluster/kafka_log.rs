@@ -170,13 +170,13 @@ async fn a_long_poll_ends_with_enough_bytes_or_the_topics_deletion() {
 async fn only_the_first_batch_may_exceed_the_limits() {
     let (_kafka, mut client) = Kafka::with_topic("t").await;
     client.create_topic("u", 1, &[]).await;
-    let pair = batch(&["a:1", "b:2"]);
+    let pair = batch(&["a:1", &format!("b:{}", "2".repeat(1000))]);
     for topic in ["t", "t", "t", "u", "u"] {
         client.produce(topic, &pair).await.unwrap();
     }
     let size = pair.bytes().len() as i32;
     for (max_bytes, each, expected) in
-        [(1, i32::MAX, [1, 0]), (i32::MAX, 1, [1, 0]), (0, 0, [1, 0]), (3 * size + 9, 2 * size + 9, [2, 1])]
+        [(1, i32::MAX, [1, 0]), (i32::MAX, 1, [1, 0]), (0, 0, [1, 0]), (size * 7 / 2, size * 5 / 2, [2, 1])]
     {
         let mut request = FetchRequest { max_bytes, ..fetch_request("t", 1) };
         request.topics.extend(fetch_request("u", 1).topics);

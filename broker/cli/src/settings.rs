@@ -337,6 +337,24 @@ mod tests {
     }
 
     #[test]
+    fn only_the_default_kafka_port_gives_way_when_it_is_taken() {
+        let bind = |flags: &str| {
+            let serve = Settings::augment_args(Command::new("serve")).no_binary_name(true);
+            let flags = format!("--host 127.0.90.92 {flags}");
+            let settings =
+                Settings::from_arg_matches(&serve.get_matches_from(flags.split_whitespace())).unwrap();
+            settings
+                .kafka_listener(&settings.node_config().unwrap())
+                .map_err(|failure| format!("{failure:?}"))
+        };
+        let [first, second] = [bind("").unwrap().unwrap(), bind("").unwrap().unwrap()];
+        assert_ne!(second.address().port(), KAFKA_PORT);
+        let taken = format!("--kafka-listen :{}", first.address().port());
+        assert!(bind(&taken).unwrap_err().contains("choose another with --kafka-listen"));
+        assert!(bind("--kafka-listen off").unwrap().is_none());
+    }
+
+    #[test]
     fn flags_outrank_the_file() {
         let file = "node_id = 2\nrack = 'a'\nrebuild-after = '1h'\nmax-log-bytes = '1.5GiB'\nstop-with-stdin = true\n\
                     [peers]\n1 = 'one'\n2 = 'two'";

@@ -83,8 +83,8 @@ impl<'a, R: AsyncRead + Unpin> FrameReader<'a, R> {
         if have >= UNBUDGETED_BYTES && self.room.is_none() {
             self.room = Some(self.budget.acquire_many(wanted as u32).await.map_err(io::Error::other)?);
         }
-        let limit = wanted.min(UNBUDGETED_BYTES.max(4 * have));
-        if self.buffer.capacity() == have || (have < UNBUDGETED_BYTES && self.buffer.capacity() < limit) {
+        if self.buffer.capacity() == have || self.buffer.capacity() < wanted.min(UNBUDGETED_BYTES) {
+            let limit = wanted.min(if self.room.is_some() { 4 * have } else { UNBUDGETED_BYTES });
             // Not `reserve`, which keeps the capacity of the largest frame so far and doubles it.
             let mut larger = BytesMut::with_capacity(limit.max(READ_AHEAD_BYTES));
             larger.put_slice(&self.buffer);

@@ -25,6 +25,8 @@ pub struct Member {
     pub rack: String,
     /// Whether this node hears from it.
     pub alive: bool,
+    /// For how long it has not, or zero.
+    pub down_for: Duration,
 }
 
 impl Broker {
@@ -64,6 +66,7 @@ impl Broker {
                 id: *id,
                 listeners: node.listeners.clone(),
                 rack: node.rack.clone(),
+                down_for: self.node.presence.down_for(*id),
                 alive: self.node.presence.is_alive(*id),
             }
         });

@@ -21,6 +21,8 @@ const LAST_EPOCH: i32 = i16::MAX as i32;
 const MAX_IDS: usize = 100_000;
 const MAX_PARTITIONS: usize = 10_000;
 const MAX_GROUPS: usize = 16;
+/// The memory that the partitions and groups of all unfinished transactions may take.
+const MAX_TARGET_BYTES: usize = 32 << 20;
 
 /// Markers to write. Once they all are, call `Transactions::complete`.
 #[derive(Clone, Debug, PartialEq)]
@@ -44,6 +46,7 @@ pub(super) enum Target<'a> {
 pub(crate) struct Transactions {
     ids: BTreeMap<String, Transaction>,
     timers: BTreeSet<(Millis, String)>,
+    target_bytes: usize,
     output: Output<Ending>,
 }
 
@@ -123,6 +126,11 @@ impl Transactions {
                 "a transaction has at most {MAX_PARTITIONS} partitions and {MAX_GROUPS} groups; split it"
             );
             return Err(Error::new(ErrorCode::InvalidArgument, message));
+        }
+        if self.target_bytes - before.target_bytes() + transaction.target_bytes() > MAX_TARGET_BYTES {
+            let message =
+                "the coordinator holds as many open transactions as it may; retry when some have ended";
+            return Err(Error::new(ErrorCode::Overloaded, message));
         }
         let size = |transaction: &Transaction| {
             (transaction.serial, transaction.partitions.len(), transaction.groups.len())
@@ -263,10 +271,14 @@ impl Transactions {
     }
 
     fn replace(&mut self, name: &str, transaction: Option<Transaction>) {
-        if let Some(time) = self.ids.remove(name).and_then(|former| former.deadline()) {
-            self.timers.remove(&(time, name.to_owned()));
+        if let Some(former) = self.ids.remove(name) {
+            self.target_bytes -= former.target_bytes();
+            if let Some(time) = former.deadline() {
+                self.timers.remove(&(time, name.to_owned()));
+            }
         }
         if let Some(transaction) = transaction {
+            self.target_bytes += transaction.target_bytes();
             self.timers.extend(transaction.deadline().map(|time| (time, name.to_owned())));
             self.ids.insert(name.to_owned(), transaction);
         }
@@ -352,6 +364,10 @@ impl Transaction {
 
     fn is_ending(&self) -> bool {
         matches!(self.state(), State::PrepareCommit | State::PrepareAbort)
+    }
+
+    fn target_bytes(&self) -> usize {
+        size_of_val(&self.partitions[..]) + self.groups.iter().map(String::len).sum::<usize>()
     }
 
     /// When it times out, or the id expires.

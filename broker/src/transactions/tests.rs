@@ -162,3 +162,18 @@ fn an_unused_id_is_forgotten_after_a_week() {
 fn timeouts_over_a_quarter_of_an_hour_are_refused() {
     assert_eq!(code(Transactions::new(0).init(0, "x", 900_001, None, 1)), Err(InvalidTimeout));
 }
+
+#[test]
+fn open_transactions_take_bounded_memory_and_give_it_back() {
+    let mut machine = Transactions::new(0);
+    let groups: Vec<_> = (0..16).map(|number| format!("{number:01024}")).collect();
+    let open = |machine: &mut Transactions, id: i64| {
+        let producer = machine.init(0, &id.to_string(), TIMEOUT, None, id).unwrap();
+        code(machine.add(0, &id.to_string(), producer, &[], &groups))
+    };
+    let refused = (0..3000).find(|id| open(&mut machine, *id) == Err(Overloaded));
+    assert_eq!(refused, Some(2048));
+    machine.end(0, "0", Producer { id: 0, epoch: 0 }, true, None).unwrap();
+    machine.complete(0, "0", 1);
+    assert_eq!(open(&mut machine, 2048), Ok(()));
+}

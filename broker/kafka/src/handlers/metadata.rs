@@ -1,6 +1,6 @@
 //! Metadata and DescribeCluster, and how nodes and topics are named in Kafka's terms.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use logmill_broker::{Member, NodeId};
 use logmill_proto::v1::{self as native, Error, ErrorCode, GetMetadataRequest};
@@ -13,6 +13,9 @@ use crate::{
 
 /// Further topics of one request are created when the client asks again.
 const MAX_AUTO_CREATIONS: usize = 32;
+/// As long as Kafka takes to fence a broker. librdkafka stalls on a cached coordinator that leaves the list before
+/// it has failed to reach it, and administrative clients stall on a node that stays listed for good.
+const LISTED_WHILE_DOWN: Duration = Duration::from_secs(9);
 const BROKER_ENDPOINTS: i8 = 1;
 
 /// It fails only on a node that has no metadata yet, where any list of topics would be wrong.
@@ -122,20 +125,23 @@ fn response(
     found: Vec<native::TopicMetadata>,
     mut topics: Vec<MetadataTopic>,
 ) -> MetadataResponse {
-    let brokers: Vec<_> =
-        call.broker.members().iter().filter(|member| member.alive).filter_map(broker).collect();
-    let is_listed = |id: &i32| brokers.iter().any(|broker| broker.id == *id);
+    let members = call.broker.members();
+    let listed = members.iter().filter(|member| member.down_for < LISTED_WHILE_DOWN);
+    let brokers: Vec<_> = listed.filter_map(broker).collect();
+    let alive: Vec<_> =
+        members.iter().filter(|member| member.alive).filter_map(broker).map(|live| live.id).collect();
+    let is_alive = |id: &i32| alive.contains(id);
     let partition = |(found, index): (native::PartitionMetadata, i32)| {
         let replicas: Vec<_> = found.replicas.iter().map(|id| id.cast_signed()).collect();
         let leaderless = MetadataPartition {
             error: LEADER_NOT_AVAILABLE,
             index,
             in_sync: found.in_sync.iter().map(|id| id.cast_signed()).collect(),
-            offline: replicas.iter().copied().filter(|id| !is_listed(id)).collect(),
+            offline: replicas.iter().copied().filter(|id| !is_alive(id)).collect(),
             replicas,
             ..Default::default()
         };
-        match found.leader.map(u32::cast_signed).filter(is_listed) {
+        match found.leader.map(u32::cast_signed).filter(is_alive) {
             Some(leader) => MetadataPartition {
                 error: NONE,
                 leader,
@@ -161,7 +167,7 @@ fn response(
     MetadataResponse {
         cluster_id: Some(call.broker.cluster_id()),
         // Any node takes administrative requests.
-        controller_id: brokers.first().map_or(-1, |broker| broker.id),
+        controller_id: alive.first().copied().unwrap_or(-1),
         brokers,
         topics,
         ..Default::default()

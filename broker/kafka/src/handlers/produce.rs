@@ -2,13 +2,12 @@
 
 use std::hash::BuildHasher;
 
-use bytes::Bytes;
 use foldhash::HashMap;
 use logmill_broker::FirstSequence;
 use logmill_proto::v1::ProduceBatch;
 use logmill_record::{Batch, Compression};
 
-use super::Call;
+use super::{Call, in_parallel};
 use crate::{
     errors,
     protocol::{codes::*, *},
@@ -55,47 +54,48 @@ pub(crate) async fn produce(
     request: ProduceRequest,
     first_batches: &mut FirstBatches,
 ) -> impl Future<Output = Produced> + Send + use<> {
-    let (mut response, mut queued) = (ProduceResponse::default(), Vec::new());
+    let (mut response, mut writes) = (ProduceResponse::default(), Vec::new());
     for (topic_slot, ProduceTopic { name, partitions }) in request.topics.into_iter().enumerate() {
         let mut answers = Vec::with_capacity(partitions.len());
         for ProducePartition { index, mut records } in partitions {
-            let mut answer = ProducedPartition { index, ..Default::default() };
-            let bytes: Bytes = records.0.pop().unwrap_or_default();
+            let bytes = records.0.pop().unwrap_or_default();
             let header = Batch::from_stored(bytes.clone()).ok();
-            answer.error = match header.as_ref().map(Batch::compression) {
+            let error = match header.as_ref().map(Batch::compression) {
                 _ if call.version < 3 => UNSUPPORTED_VERSION,
                 _ if !(-1..=1).contains(&request.acks) => INVALID_REQUIRED_ACKS,
                 Some(Compression::Zstd) if call.version < 7 => UNSUPPORTED_COMPRESSION_TYPE,
                 _ => NONE,
             };
-            if answer.error == NONE {
-                let idempotent = header.as_ref().filter(|header| header.producer_id() >= 0);
-                let (key, first_sequence) =
-                    idempotent.map(|header| first_batches.admit(&name, index, header)).unzip();
+            if error == NONE {
+                let idempotent = header.filter(|header| header.producer_id() >= 0);
+                let first = idempotent.map(|header| first_batches.admit(&name, index, &header));
                 let batch = ProduceBatch {
                     topic: name.clone(),
                     partition: index.cast_unsigned(),
                     batch: bytes,
-                    transactional_id: request.transactional_id.clone().unwrap_or_default(),
                     ..Default::default()
                 };
-                match call.broker.produce(batch, first_sequence.unwrap_or(FirstSequence::Any)).await {
-                    Ok(outcome) => queued.push((topic_slot, answers.len(), key, outcome)),
-                    Err(error) => {
-                        (answer.error, answer.error_message) = (errors::produce(&error), Some(error.message))
-                    }
-                }
+                writes.push(((topic_slot, answers.len()), first, batch));
             }
-            answers.push(answer);
+            answers.push(ProducedPartition { index, error, ..Default::default() });
         }
         response.topics.push(ProducedTopic { name, partitions: answers });
     }
 
+    // A request has one batch for each partition, so they can be decompressed and verified side by side.
+    let transactional_id = request.transactional_id.as_deref().unwrap_or_default();
+    let queued = in_parallel(writes, |(place, first, batch)| async move {
+        let (key, first_sequence) = first.unzip();
+        let batch = ProduceBatch { transactional_id: transactional_id.to_owned(), ..batch };
+        (place, key, call.broker.produce(batch, first_sequence.unwrap_or(FirstSequence::Any)).await)
+    })
+    .await;
+
     async move {
         let mut known = Vec::new();
-        for (topic_slot, slot, key, outcome) in queued {
+        for ((topic_slot, slot), key, outcome) in queued {
             let answer = &mut response.topics[topic_slot].partitions[slot];
-            match outcome.await {
+            match async { outcome?.await }.await {
                 Ok(written) => {
                     (answer.base_offset, answer.start_offset) = (written.base_offset, written.start_offset);
                     answer.append_time = written.append_time.unwrap_or(-1);

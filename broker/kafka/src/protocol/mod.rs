@@ -147,7 +147,7 @@ pub fn encode_request<R: Request>(
 
 /// Reads the correlation id and the response from a frame that is without its size.
 pub fn decode_response<R: Request>(version: i16, frame: Bytes) -> Result<(i32, R::Response), Malformed> {
-    let mut reader = Reader::new(frame);
+    let mut reader = Reader::for_response(frame);
     let correlation_id = i32::decode(&mut reader)?;
     (reader.version, reader.flexible) = (version, version >= R::API.flexible_from);
     if has_response_tags::<R>() {

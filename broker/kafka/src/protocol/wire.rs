@@ -46,6 +46,11 @@ impl Reader {
         Self { bytes, version: 0, flexible: false, budget: ARRAY_BUDGET_BYTES, last_string_bytes: 0 }
     }
 
+    /// A response may list every replica of a cluster, and nothing is built for each of its elements.
+    pub(super) fn for_response(bytes: Bytes) -> Self {
+        Self { budget: 16 * ARRAY_BUDGET_BYTES, ..Self::new(bytes) }
+    }
+
     pub(super) fn remaining(&self) -> usize {
         self.bytes.len()
     }
