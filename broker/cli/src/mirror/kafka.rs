@@ -46,7 +46,7 @@ pub(super) fn check(code: i16, subject: impl Display) -> Attempt<()> {
     match code {
         NONE => Ok(()),
         UNKNOWN_TOPIC_OR_PARTITION | UNKNOWN_TOPIC_ID | INCONSISTENT_TOPIC_ID => {
-            passing("is unknown to its broker")
+            passing("may have been deleted; if so, start the mirror again without it")
         }
         LEADER_NOT_AVAILABLE
         | NOT_LEADER_OR_FOLLOWER

@@ -111,9 +111,7 @@ impl<'a> Source<'a> {
         for (names, mut answer) in by_leader.values().zip(answers) {
             for name in names {
                 let outcome = match answer.as_mut().map(|fetched| fetched.remove(name)) {
-                    Ok(Some(fetched)) if fetched.error == OFFSET_OUT_OF_RANGE => {
-                        Err(self.leave_gap(name).await?)
-                    }
+                    Ok(Some(fetched)) if fetched.error == OFFSET_OUT_OF_RANGE => self.leave_gap(name).await?,
                     Ok(Some(fetched)) => self.take(name, fetched),
                     Ok(None) => Err(Trouble::Passing(format!("Kafka leaves out {name}"))),
                     Err(trouble) => Err(trouble.clone()),
@@ -204,14 +202,20 @@ impl<'a> Source<'a> {
         Ok(has_moved.then(|| Chunk { partition: name.clone(), batches, next_offset }))
     }
 
-    /// Moves on to the partition's start if that is allowed. The trouble passes with the next fetch.
-    async fn leave_gap(&mut self, name: &TopicPartition) -> Result<Trouble> {
+    /// Moves on to the partition's start if that is allowed, with an empty chunk that has the move stored.
+    async fn leave_gap(&mut self, name: &TopicPartition) -> Result<Attempt<Option<Chunk>>> {
         let index = name.partition as usize;
         let start = self.kafka.offsets(&name.topic, index + 1, Edge::Start).await?[index];
         let skip_gaps = self.skip_gaps;
         let cursor = self.cursor(name);
         let next = cursor.next;
-        if next < start && !cursor.is_unread {
+        if next >= start {
+            return Ok(Err(Trouble::Passing(format!(
+                "{name} ends before offset {next}, up to which it was copied; Kafka has lost records, so delete \
+                 the copy to start again"
+            ))));
+        }
+        if !cursor.is_unread {
             let gap = format!(
                 "Kafka has deleted offsets {next} to {} of {name} before they were copied",
                 start - 1
@@ -221,12 +225,8 @@ impl<'a> Source<'a> {
             }
             progress::remark(format_args!("note: {gap}"));
         }
-        (cursor.next, cursor.end) =
-            (next.max(start), if next < start { start.max(cursor.end) } else { cursor.end });
-        Ok(Trouble::Passing(format!(
-            "{name} ends before offset {next}, up to which it was copied; Kafka has lost records, so delete the copy \
-             to start again"
-        )))
+        (cursor.next, cursor.end) = (start, start.max(cursor.end));
+        Ok(Ok(Some(Chunk { partition: name.clone(), batches: Vec::new(), next_offset: start })))
     }
 
     async fn find_leaders(&mut self) -> Result {
