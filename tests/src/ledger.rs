@@ -50,7 +50,7 @@ pub async fn read_topic(client: &Client, topic: &str) -> Vec<Stored> {
     records
 }
 
-/// Writes the numbers from 0 up, under a few keys, until it is finished. Any error that its producer
+/// Writes the numbers from 1 up, under a few keys, until it is finished. Any error that its producer
 /// shows fails the test.
 pub struct Ledger {
     acknowledged: Arc<AtomicU64>,
@@ -61,12 +61,21 @@ pub struct Ledger {
 impl Ledger {
     /// Starts writing to a topic.
     pub async fn start(client: &Client, topic: &str) -> Self {
+        Self::with_pause(client, topic, Duration::from_millis(2)).await
+    }
+
+    /// The same at a few hundred records a second, for tests that run long.
+    pub async fn start_slowly(client: &Client, topic: &str) -> Self {
+        Self::with_pause(client, topic, Duration::from_millis(40)).await
+    }
+
+    async fn with_pause(client: &Client, topic: &str, pause: Duration) -> Self {
         let topic = client.producer().build().await.unwrap().topic::<String, String>(topic).await.unwrap();
         let (acknowledged, stop) = (Arc::new(AtomicU64::new(0)), Arc::new(AtomicBool::new(false)));
         let (count, stopped) = (acknowledged.clone(), stop.clone());
         let writer = tokio::spawn(async move {
             let (mut waiting, mut written) = (VecDeque::new(), Vec::new());
-            for number in 0u64.. {
+            for number in 1u64.. {
                 let stopping = stopped.load(Relaxed);
                 if !stopping {
                     let (key, value) = (format!("k{}", number % KEYS), number.to_string());
@@ -89,7 +98,7 @@ impl Ledger {
                 }
                 // A steady stream that leaves the nodes some of the processor.
                 if number % 20 == 0 {
-                    tokio::time::sleep(Duration::from_millis(2)).await;
+                    tokio::time::sleep(pause).await;
                 }
             }
             written

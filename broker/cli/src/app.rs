@@ -27,7 +27,7 @@ use crate::error::{Context, Failure, Result};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct App {
-    pub(crate) topologies: Registry,
+    topologies: Registry,
 }
 
 impl Default for App {
@@ -55,6 +55,15 @@ impl App {
     /// Runs the command that the process's arguments name, on a tokio runtime of its own.
     pub fn run(self) -> ExitCode {
         self.try_run().map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+    }
+
+    /// Gives a node the means to run every kind of job.
+    pub(crate) fn equip(&self, config: &mut logmill_broker::NodeConfig) {
+        config.topologies = self.topologies.clone();
+        #[cfg(feature = "wasm")]
+        {
+            config.wasm = Some(std::sync::Arc::new(logmill_wasm::WasmRuntime::default()));
+        }
     }
 
     fn try_run(self) -> Result {

@@ -53,7 +53,7 @@ impl TestCluster {
             let mut config = NodeConfig::new(directory.path().join(format!("node-{id}")));
             config.node_id = NodeId(id);
             config.min_free_bytes = 0;
-            config.topologies = app.topologies.clone();
+            app.equip(&mut config);
             (config.listen, config.peer_listen) = ("127.0.0.1:0".to_owned(), "127.0.0.1:0".to_owned());
             let listeners = Listeners::bind(&config).unwrap_or_else(|error| panic!("{error}"));
             // A restart takes the same ports.

@@ -1,13 +1,15 @@
 //! `logmill job`.
 
+use std::io::Read;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgGroup, Args, Subcommand, ValueEnum};
 use logmill_client::{Client, ErrorPolicy, JobSpec, JobStart, ResetState};
 
-use super::{job_report, parse_pair};
+use super::{job_new, job_report, parse_pair};
 use crate::connection::Connection;
-use crate::error::{Failure, Result};
+use crate::error::{Context, Failure, Result};
 use crate::input::parse_instant;
 use crate::output::{counted, list, print};
 use crate::progress;
@@ -95,13 +97,25 @@ pub(crate) enum Job {
         /// The job
         name: String,
     },
+    /// Write a crate with a job, its test, and builds for native and WebAssembly
+    New {
+        /// A new or empty directory, whose name becomes the crate's
+        dir: PathBuf,
+        /// The checkout of Logmill to depend on [default: the one that this command was built from]
+        #[arg(long, value_name = "DIR")]
+        source: Option<PathBuf>,
+    },
 }
 
 #[derive(Args, Debug)]
+#[command(group = ArgGroup::new("kind").required(true))]
 pub(crate) struct Code {
     /// A topology that is compiled into the nodes, such as wordcount, sum-by-key or copy
-    #[arg(long, value_name = "TOPOLOGY")]
-    native: String,
+    #[arg(long, value_name = "TOPOLOGY", group = "kind")]
+    native: Option<String>,
+    /// A WebAssembly module, such as `job new` sets up
+    #[arg(long, value_name = "FILE", group = "kind")]
+    wasm: Option<PathBuf>,
     /// A parameter for the topology, such as input=TOPIC
     #[arg(long, value_name = "KEY=VALUE", value_parser = parse_pair)]
     param: Vec<(String, String)>,
@@ -121,18 +135,32 @@ enum OnError {
 }
 
 impl Code {
-    fn spec(self) -> JobSpec {
+    fn spec(self) -> Result<JobSpec> {
+        let spec = match self.wasm {
+            Some(path) => JobSpec::wasm(read_code(&path)?),
+            None => JobSpec::native(self.native.unwrap_or_default()),
+        };
         let policy = match self.on_error {
             None => ErrorPolicy::Unspecified,
             Some(OnError::Fail) => ErrorPolicy::Fail,
             Some(OnError::Skip) => ErrorPolicy::Skip,
             Some(OnError::DeadLetter) => ErrorPolicy::DeadLetter,
         };
-        self.param
-            .into_iter()
-            .fold(JobSpec::native(self.native), |spec, (key, value)| spec.param(key, value))
-            .on_error(policy)
+        Ok(self.param.into_iter().fold(spec, |spec, (key, value)| spec.param(key, value)).on_error(policy))
     }
+}
+
+fn read_code(path: &std::path::Path) -> Result<Vec<u8>> {
+    const MOST_BYTES: u64 = 32 << 20;
+    let mut bytes = Vec::new();
+    let read = std::fs::File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes));
+    if read.context(format_args!("cannot read {}", path.display()))? as u64 > MOST_BYTES {
+        return Err(Failure::new(format_args!(
+            "{} is far too large for a job; build it with --release",
+            path.display()
+        )));
+    }
+    Ok(bytes)
 }
 
 impl Job {
@@ -144,9 +172,10 @@ impl Job {
         };
         match self {
             Self::Submit { name, code, from_time, from_end } => {
-                let job = jobs.submit_from(&name, code.spec(), place(from_time, from_end)).await?;
+                let job = jobs.submit_from(&name, code.spec()?, place(from_time, from_end)).await?;
                 print(format_args!("Submitted job {name}.\n{}", job_report::connections(&job)))
             }
+            Self::New { dir, source } => job_new::run(&dir, source.as_deref()),
             Self::Wait { name } => match connection.explicit_timeout() {
                 None => wait(&client, &name).await,
                 Some(limit) => wait_at_most(&client, &name, limit).await,
@@ -159,10 +188,10 @@ impl Job {
                 let (heading, stores) = if dry_run {
                     (
                         format!("Job {name} can be updated; nothing was changed."),
-                        jobs.check_update(&name, code.spec()).await?,
+                        jobs.check_update(&name, code.spec()?).await?,
                     )
                 } else {
-                    (format!("Updated job {name}."), jobs.update(&name, code.spec()).await?)
+                    (format!("Updated job {name}."), jobs.update(&name, code.spec()?).await?)
                 };
                 let [kept, new, dropped] =
                     [stores.kept_stores, stores.new_stores, stores.dropped_stores].map(list);

@@ -7,6 +7,7 @@ mod demo;
 mod dev;
 mod group;
 mod job;
+mod job_new;
 mod job_report;
 mod mirror;
 mod produce;

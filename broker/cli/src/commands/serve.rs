@@ -14,7 +14,7 @@ use crate::signals::stop_request;
 
 pub(crate) async fn run(settings: &Settings, app: App) -> Result {
     let mut config = settings.node_config()?;
-    config.topologies = app.topologies;
+    app.equip(&mut config);
     let (id, stop) = (config.node_id, stop_request()?);
     start_logging(settings.log_level);
     if settings.stop_with_stdin {
@@ -33,12 +33,24 @@ pub(crate) async fn run(settings: &Settings, app: App) -> Result {
         node.peer_address()
     ));
     let outcome = tokio::select! {
-        error = node.failed() => Err(Failure::new(error)),
+        outcome = end_of(&node) => outcome,
         () = stop => Ok(()),
     };
     tracing::info!("stopping");
     node.stop().await;
     outcome
+}
+
+/// Being removed while it runs is a node's planned end, which a supervisor should not answer with a restart.
+async fn end_of(node: &Node) -> Result {
+    node.ready().await.map_err(Failure::new)?;
+    match node.failed().await {
+        removed @ logmill_broker::NodeError::Removed(_) => {
+            tracing::info!("{removed}");
+            Ok(())
+        }
+        error => Err(Failure::new(error)),
+    }
 }
 
 /// Libraries such as the HTTP/2 stack and the state store are heard only from `warn` up.
