@@ -50,6 +50,14 @@ class Cluster:
 
         until("every partition has a live leader", lambda: all(map(has_failed_over, self.nodes)))
 
+    def await_delisting(self):
+        """As in Kafka, a dead node stays in the metadata for some seconds."""
+        def listed_by(id):
+            metadata = json.loads(self.world.run(["kcat", "-b", self.kafka[id], "-L", "-J", "-m", PATIENCE]))
+            return {broker["id"] for broker in metadata["brokers"]}
+
+        until("only live nodes are listed", lambda: all(listed_by(id) == set(self.nodes) for id in self.nodes))
+
     def command(self, *words, through=None, timeout=PATIENCE - 10):
         brokers = self.client[through] if through else ",".join(self.client[id] for id in self.nodes)
         return [self.world.logmill, "--broker", brokers, "--timeout", timeout, *words]

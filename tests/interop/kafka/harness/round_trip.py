@@ -35,7 +35,7 @@ class Program:
         return in_order(self.world.run([*self.command, "consume", self.world.cluster.brokers, TOPIC, group, count]))
 
 
-def round_trip(world, client, codecs=CODECS):
+def round_trip(world, client, codecs=CODECS, bears_listed_dead_node=True):
     cluster = world.cluster
     cluster.create_topic(TOPIC, PARTITIONS)
 
@@ -58,6 +58,8 @@ def round_trip(world, client, codecs=CODECS):
 
     cluster.kill(cluster.json("group", "describe", "readers")["coordinator"])
     cluster.await_failover()
+    if not bears_listed_dead_node:
+        cluster.await_delisting()
     later = some_records(len(codecs))
     client.produce(later, "none")
     check("what it reads when it resumes at another coordinator", client.consume("readers", len(later)), later)

@@ -7,4 +7,6 @@ from harness.world import CLIENTS
 
 
 def run(world):
-    round_trip(world, Program(world, sys.executable, CLIENTS / "python/pure_python.py"), ["none", "gzip"])
+    client = Program(world, sys.executable, CLIENTS / "python/pure_python.py")
+    # While it looks for its coordinator, a consumer raises KafkaConnectionError if it picks a dead broker twice.
+    round_trip(world, client, ["none", "gzip"], bears_listed_dead_node=False)

@@ -24,8 +24,9 @@ def run(world):
     def write(producer, value, offset):
         producer.begin_transaction()
         producer.produce("out", value)
-        producer.send_offsets_to_transaction([TopicPartition("out", 0, offset)], group.consumer_group_metadata())
-        producer.flush()
+        producer.send_offsets_to_transaction([TopicPartition("out", 0, offset)], group.consumer_group_metadata(),
+                                             PATIENCE)
+        same("unacknowledged records", producer.flush(PATIENCE), 0)
         return producer
 
     def committed():
@@ -45,11 +46,17 @@ def run(world):
     else:
         raise AssertionError("a fenced producer committed")
     same("the offset after fencing", committed(), 1)
-    write(second, "last", 4).commit_transaction(PATIENCE)
+    write(second, "next", 4).commit_transaction(PATIENCE)
     same("the offset after a commit", committed(), 4)
 
-    for isolation, expected in [("read_committed", [b"kept", b"last"]),
-                                ("read_uncommitted", [b"kept", b"aborted", b"fenced", b"last"])]:
+    # The producer has cached the group's coordinator by now.
+    cluster.kill(cluster.json("group", "describe", "copiers")["coordinator"])
+    cluster.await_failover()
+    write(second, "last", 5).commit_transaction(PATIENCE)
+    same("the offset at the next coordinator", committed(), 5)
+
+    for isolation, expected in [("read_committed", [b"kept", b"next", b"last"]),
+                                ("read_uncommitted", [b"kept", b"aborted", b"fenced", b"next", b"last"])]:
         reader = Reader(world, cluster.brokers, "out", 1, isolation)
         until("the records are read", lambda: reader.count() >= len(expected))
         same(isolation, [message.value() for message in reader.messages], expected)
