@@ -17,6 +17,7 @@ mod jobs_failures;
 mod jobs_lifecycle;
 mod jobs_queries;
 mod jobs_support;
+mod jobs_time_and_joins;
 mod kafka_admin;
 mod kafka_bad_frames;
 mod kafka_client;

@@ -4,12 +4,14 @@
 
 mod cluster;
 mod ledger;
+mod topologies;
 
 use std::{fmt::Debug, time::Duration};
 
 pub use self::{
     cluster::{Cluster, binary},
     ledger::{Ledger, Stored, assert_same, read_topic},
+    topologies::app,
 };
 
 /// How long anything may take before a test calls it stuck.

@@ -3,5 +3,5 @@
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    logmill::App::new().run()
+    logmill_tests::app().run()
 }

@@ -238,9 +238,12 @@ impl Supervisor {
                 matches!(blocking(move || database.sweep(|name| wanted.contains(name))).await, Ok(Ok(false)));
         }
         let blocked = self.seated.iter().filter(|(_, (seat, _))| seat.is_blocked());
-        let blocked: Vec<_> = blocked.map(|(partition, _)| *partition).collect();
-        blocked.iter().for_each(|partition| self.end(*partition));
-        !blocked.is_empty()
+        let mut restarts: Vec<_> = blocked.map(|(partition, _)| *partition).collect();
+        restarts.extend(
+            running.workers.read().iter().filter(|(_, worker)| worker.has_ended()).map(|(id, _)| *id),
+        );
+        restarts.iter().for_each(|partition| self.end(*partition));
+        !restarts.is_empty()
     }
 }
 

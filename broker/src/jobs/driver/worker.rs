@@ -57,6 +57,11 @@ pub(crate) struct Figures {
 }
 
 impl WorkerHandle {
+    /// Whether the worker is gone, which before the end of its tenure means that it panicked.
+    pub fn has_ended(&self) -> bool {
+        self.questions.is_closed()
+    }
+
     /// Runs `question` on the worker's lane after each of its turns, until it has an answer.
     pub async fn ask<T: Send + 'static>(
         &self,

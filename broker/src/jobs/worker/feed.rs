@@ -8,7 +8,7 @@ use logmill_proto::v1::Error;
 use logmill_streams::runtime::{Fetched, Task};
 
 use super::{
-    Cursor, Mode, Read, Summary, TaskSpec,
+    Cursor, MAX_DECOMPRESSED_BYTES, Mode, Read, Summary, TaskSpec,
     formats::Mark,
     io::{Next, Now, Purpose, RETRY_AFTER, Request, Step, Ticket},
 };
@@ -101,12 +101,15 @@ impl Feed {
                 self.read(step, index);
             }
             let input = &mut self.inputs[index];
-            let Some(read) =
+            let Some(mut read) =
                 input.held.take_if(|read| read.chunks.is_empty() || read.next.index <= input.horizon)
             else {
                 continue;
             };
             if input.cursor.offset >= read.start_offset {
+                if !input.anchored {
+                    drop_records_before(&mut read, input.cursor.offset);
+                }
                 (input.cursor, input.anchored) = (read.next, true);
                 task.feed(index, input.fetched(read));
             } else if input.anchored {
@@ -212,6 +215,17 @@ impl Feed {
                 || input.is_source && mode == Mode::Drain
         };
         self.had_round && self.inputs.iter().zip(ends).all(supplied)
+    }
+}
+
+/// The start of a log can lie inside a batch, and what comes before it counts as deleted.
+fn drop_records_before(read: &mut Read, offset: i64) {
+    let batches = read.chunks.iter_mut().filter_map(|chunk| chunk.batch.as_mut());
+    for batch in batches.take_while(|batch| batch.base_offset() < offset) {
+        // The task reports a batch that cannot be read.
+        if let Ok(rest) = batch.retain(MAX_DECOMPRESSED_BYTES, |record| record.offset >= offset) {
+            *batch = rest;
+        }
     }
 }
 

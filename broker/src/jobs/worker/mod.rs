@@ -157,8 +157,9 @@ impl Worker {
             step.next.by(Next::Now);
         }
         let allowed = if self.is_current { 10 * CURRENT_WITHIN } else { CURRENT_WITHIN };
-        self.is_current =
-            self.standby.store().is_some() && end.offset - self.standby.cursor().offset <= allowed;
+        // A replica that is still empty has yet to be sent the log.
+        let is_close = end.index > 0 && end.offset - self.standby.cursor().offset <= allowed;
+        self.is_current = is_close && self.standby.store().is_some();
         match self.standby.store_mut() {
             Some(store) if step.is_due(self.checkpoint_at) => {
                 step.requests.extend(store.begin_checkpoint().map(Request::Checkpoint));

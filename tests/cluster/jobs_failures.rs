@@ -1,0 +1,203 @@
+//! Bad records, bad code, and input that goes away.
+
+use logmill_client::{
+    Client, ErrorCode, ErrorPolicy, JobState, NewTopic, Position, RawRecord, TopicPartition,
+};
+use logmill_tests::{Cluster, eventually, once, read_topic};
+
+use crate::jobs_support::*;
+
+async fn node_with_input(partitions: u32) -> (Cluster, Client) {
+    let cluster = Cluster::start(1).await;
+    let client = cluster.client();
+    create(&client, "in", partitions).await;
+    (cluster, client)
+}
+
+async fn failure(client: &Client, job: &str) -> String {
+    let message = refusal(client.jobs().wait(job).await, ErrorCode::JobFailed);
+    let summary = summary(client, job).await;
+    assert_eq!(summary.state(), JobState::Failed);
+    assert_says(&message, &summary.error);
+    summary.error
+}
+
+#[tokio::test]
+async fn a_bad_record_fails_the_job_until_it_is_skipped() {
+    let (_cluster, client) = node_with_input(1).await;
+    write(&client, "in", ["a:1", "a:one", "a:2", "a:two", "a:4"]).await;
+    client.jobs().submit("sums", spec("sum-by-key", "in", "out")).await.unwrap();
+    assert_says(&failure(&client, "sums").await, "topic in, partition 0, offset 1");
+    client.jobs().resume("sums").await.unwrap();
+    assert_says(&failure(&client, "sums").await, "offset 1");
+    client.jobs().resume_skipping("sums").await.unwrap();
+    assert_says(&failure(&client, "sums").await, "offset 3");
+    client.jobs().resume_skipping("sums").await.unwrap();
+    assert_eq!(settled::<i64>(&client, "sums", "sums").await, counts([("a", 7)]));
+    assert_rises_to(&client, "out", &counts([("a", 7)])).await;
+}
+
+#[tokio::test]
+async fn an_update_can_turn_a_failure_into_a_dead_letter() {
+    let (_cluster, client) = node_with_input(1).await;
+    write(&client, "in", ["a:1", "b:", "c:2"]).await;
+    let sums = || spec("sum-by-key", "in", "out");
+    client.jobs().submit("sums", sums()).await.unwrap();
+    failure(&client, "sums").await;
+    client.jobs().update("sums", sums().on_error(ErrorPolicy::DeadLetter)).await.unwrap();
+    assert_eq!(settled::<i64>(&client, "sums", "sums").await, counts([("a", 1), ("c", 2)]));
+    assert_eq!(texts(&client, "sums-dead-letters").await, ["b:"]);
+    let task = client.jobs().describe("sums").await.unwrap().stages.remove(0).tasks.remove(0);
+    assert_eq!(task.bad_records, 1);
+    assert_says(&task.last_error, "not a 64-bit decimal integer");
+}
+
+#[tokio::test]
+async fn an_output_over_its_topics_limit_is_a_bad_record() {
+    let (_cluster, client) = node_with_input(1).await;
+    client.admin().create_topic(NewTopic::new("out").config("max.message.bytes", 200)).await.unwrap();
+    write(&client, "in", ["a:small".to_owned(), format!("b:{}", "x".repeat(300))]).await;
+    client.jobs().submit("copy", spec("copy", "in", "out")).await.unwrap();
+    assert_says(&failure(&client, "copy").await, "max.message.bytes");
+    client
+        .admin()
+        .alter_topic("out", logmill_client::TopicChanges::new().unset("max.message.bytes"))
+        .await
+        .unwrap();
+    client.jobs().resume("copy").await.unwrap();
+    client.jobs().wait("copy").await.unwrap();
+    assert_eq!(read_topic(&client, "out").await.len(), 2);
+}
+
+#[tokio::test]
+async fn a_failure_between_stages_is_mended_by_an_update_that_reads_on_there() {
+    let (_cluster, client) = node_with_input(2).await;
+    write(&client, "in", ["1:a", "2:b", "3:a"]).await;
+    client.jobs().submit("tally", spec("tally", "in", "out").param("poison", "b")).await.unwrap();
+    assert_says(&failure(&client, "tally").await, "cannot stand b");
+    let stranding = client.jobs().update("tally", spec("copy", "in", "out")).await;
+    assert_says(&refusal(stranding, ErrorCode::Refused), "records left");
+    client.jobs().update("tally", spec("tally", "in", "out")).await.unwrap();
+    assert_eq!(settled::<i64>(&client, "tally", "counts").await, counts([("a", 2), ("b", 1)]));
+}
+
+/// Runs a job that misbehaves on every lane, and checks that another goes on beside it.
+async fn goes_on_beside(order: &str) -> (Cluster, Client) {
+    let lanes = std::thread::available_parallelism().unwrap().get().min(8) as u32;
+    let (cluster, client) = node_with_input(2).await;
+    create(&client, "orders", lanes).await;
+    client.jobs().submit("bad", spec("misbehave", "orders", "obeyed")).await.unwrap();
+    client.jobs().submit("sums", spec("sum-by-key", "in", "out")).await.unwrap();
+    write(&client, "in", ["a:1", "b:1"]).await;
+    client.jobs().wait("sums").await.unwrap();
+    let orders = client.producer().build().await.unwrap().raw_topic("orders").await.unwrap();
+    for partition in 0..lanes {
+        let record = RawRecord::new(Some(b"k"), Some(order.as_bytes())).partition(partition);
+        orders.send_raw(record).await.unwrap().await.unwrap();
+    }
+    write(&client, "in", ["a:2", "b:3"]).await;
+    assert_eq!(settled::<i64>(&client, "sums", "sums").await, counts([("a", 3), ("b", 4)]));
+    (cluster, client)
+}
+
+#[tokio::test]
+async fn a_panic_fails_its_job_and_no_other() {
+    let (_cluster, client) = goes_on_beside("panic").await;
+    assert_says(&failure(&client, "bad").await, "told to");
+}
+
+#[tokio::test]
+async fn code_that_never_returns_holds_up_neither_other_jobs_nor_the_node() {
+    let (mut cluster, client) = goes_on_beside("hang").await;
+    assert!(tasks(&client.jobs().describe("bad").await.unwrap()).all(|task| task.lag == 1));
+    client.jobs().delete("bad").await.unwrap();
+    cluster.stop(1).await;
+}
+
+#[tokio::test]
+async fn a_job_that_kills_its_node_twice_is_quarantined() {
+    let (mut cluster, client) = node_with_input(1).await;
+    client.jobs().submit("bad", spec("misbehave", "in", "out")).await.unwrap();
+    client.jobs().pause("bad").await.unwrap();
+    write(&client, "in", ["k:exit"]).await;
+    let resume = tokio::spawn({
+        let jobs = client.jobs();
+        async move { jobs.resume("bad").await }
+    });
+    assert_eq!(cluster.wait_for_exit(1).await.code(), Some(70));
+    resume.abort();
+    cluster.restart(1);
+    assert_eq!(cluster.wait_for_exit(1).await.code(), Some(70));
+    cluster.restart(1);
+    assert_says(&failure(&client, "bad").await, "quarantined");
+    client.jobs().update("bad", spec("copy", "in", "out")).await.unwrap();
+    client.jobs().wait("bad").await.unwrap();
+    assert_eq!(texts(&client, "out").await, ["k:exit"]);
+}
+
+#[tokio::test]
+async fn retention_that_overtakes_a_job_fails_it_until_the_gap_is_skipped() {
+    let (_cluster, client) = node_with_input(1).await;
+    let (admin, input) = (client.admin(), TopicPartition::new("in", 0));
+    write(&client, "in", ["a:100", "a:1"]).await;
+    admin.delete_records(&input, Position::Offset(1)).await.unwrap();
+    client.jobs().submit("sums", spec("sum-by-key", "in", "out")).await.unwrap();
+    assert_eq!(settled::<i64>(&client, "sums", "sums").await, counts([("a", 1)]));
+
+    for (gap, total) in [("offsets 2 to 3", 3), ("offsets 5 to 6", 5)] {
+        client.jobs().pause("sums").await.unwrap();
+        write(&client, "in", ["a:100", "a:100"]).await;
+        admin.delete_records(&input, Position::End).await.unwrap();
+        write(&client, "in", ["a:2"]).await;
+        client.jobs().resume("sums").await.unwrap();
+        assert_says(&failure(&client, "sums").await, gap);
+        client.jobs().resume_skipping("sums").await.unwrap();
+        assert_eq!(settled::<i64>(&client, "sums", "sums").await, counts([("a", total)]));
+    }
+}
+
+#[tokio::test]
+async fn compaction_keeps_tombstones_until_the_job_has_read_them() {
+    let cluster = Cluster::start(1).await;
+    let client = cluster.client();
+    let topic = NewTopic::new("in")
+        .partitions(1)
+        .config("cleanup.policy", "compact")
+        .config("delete.retention.ms", 0);
+    client.admin().create_topic(topic).await.unwrap();
+    write(&client, "in", ["a:1", "b:1"]).await;
+    client.jobs().submit("mirror", spec("mirror", "in", "")).await.unwrap();
+    client.jobs().wait("mirror").await.unwrap();
+    client.jobs().pause("mirror").await.unwrap();
+    write(&client, "in", ["a", "c:1"]).await;
+    let compacted = async || {
+        client.admin().compact_topic("in").await.unwrap();
+        texts(&client, "in").await
+    };
+    for _ in 0..3 {
+        assert_eq!(compacted().await, ["b:1", "a", "c:1"]);
+    }
+    client.jobs().resume("mirror").await.unwrap();
+    assert!(settled::<String>(&client, "mirror", "rows").await.keys().eq(["b", "c"]));
+    eventually("the tombstone is dropped", async || once(compacted().await, |left| left == &["b:1", "c:1"]))
+        .await;
+}
+
+#[tokio::test]
+async fn a_job_skips_aborted_transactions_and_stops_at_open_ones() {
+    let (_cluster, client) = node_with_input(1).await;
+    client.jobs().submit("sums", spec("sum-by-key", "in", "out")).await.unwrap();
+    let producer = client.producer().transactional_id("writer").build().await.unwrap();
+    let (topic, key) = (producer.topic::<String, String>("in").await.unwrap(), "a".to_owned());
+    let begin_with = async |value: &str| {
+        producer.begin().unwrap();
+        topic.send(&key, &value.to_owned()).await.unwrap().await.unwrap();
+    };
+    begin_with("100").await;
+    producer.abort().await.unwrap();
+    begin_with("1").await;
+    assert_eq!(settled::<i64>(&client, "sums", "sums").await, counts([]));
+    producer.commit().await.unwrap();
+    let sums = async || once(settled::<i64>(&client, "sums", "sums").await, |sums| !sums.is_empty());
+    assert_eq!(eventually("the transaction is read", sums).await, counts([("a", 1)]));
+}
