@@ -63,3 +63,7 @@ pub use operators::windows::{CalendarUnit, Sessions, Windows};
 pub use topology::{Params, Registry, Topology};
 pub use window::{Window, Windowed};
 pub use word::{Word, Words, words};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/writing-jobs.md")]
+struct WritingJobs;

@@ -97,6 +97,17 @@ impl Windows {
 /// A session's window is from its first record to its last. When it grows or two merge, the old rows are
 /// deleted. With [final results](Grouped::final_results), a record that is more than the grace out of order
 /// is late, since it could belong to a session that has been sent. Otherwise it may be the gap more than that.
+///
+/// Sessions merge, so an aggregate without a [merge function](Aggregator::merge) does not compile:
+///
+/// ```compile_fail,E0277
+/// # use std::time::Duration;
+/// # let job = logmill_streams::JobBuilder::new();
+/// job.stream::<String, i64>("clicks")
+///     .group_by_key()
+///     .windowed_by(logmill_streams::Sessions::with_gap(Duration::from_secs(60)), Duration::ZERO)
+///     .aggregate("visits", || 0_i64, |total, _, _| *total += 1);
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Sessions {
     gap: i64,

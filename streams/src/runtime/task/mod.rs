@@ -53,7 +53,7 @@ pub struct Task {
     timed_readers: bool,
     /// The position of each input at the last commit, and whether it had loaded.
     committed: Vec<(i64, bool)>,
-    /// Whether something has come in that no step has looked at.
+    /// Whether something has come in that no step has dealt with.
     unseen: bool,
     next_clock_note: i64,
     now: i64,
@@ -167,7 +167,6 @@ impl Task {
     /// Does a bounded step, of a few thousand records at most.
     pub fn run(&mut self, now: i64, store: &mut dyn Store) -> Result<Run, TaskError> {
         self.begin(now, store)?;
-        self.unseen = false;
         // Work that is due comes first, so that no record sees a row that should have expired.
         if self.outlook.busy || self.outlook.wake_at.is_some_and(|time| time <= self.now) {
             self.advance(store)?;
@@ -177,6 +176,7 @@ impl Task {
             more = self.process(store)?;
             self.advance(store)?;
         }
+        self.unseen = more;
         Ok(if self.commit_size() >= self.commit_bytes || self.loading && self.has_loaded() {
             Run::CommitDue
         } else if more || self.outlook.busy {
