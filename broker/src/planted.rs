@@ -13,6 +13,10 @@ pub enum Bug {
     NoTermFencing,
     /// Entries count as durable once written.
     AcknowledgeBeforeSync,
+    /// A task's outputs are delivered as soon as their commit is proposed.
+    DeliverBeforeCommit,
+    /// A store goes on from its position although compaction has dropped a tombstone that it never saw.
+    IgnoreDroppedTombstones,
 }
 
 #[cfg(feature = "sim")]

@@ -60,6 +60,7 @@ impl World {
                 self.coverage
                     .reach_if(EntryKind::of(entry) == Some(EntryKind::Membership), Path::MembershipChanged);
                 self.check_committed_write(address.group, entry.header.index);
+                self.check_committed_output(address.group, entry.header.index);
             }
         }
         Some(entries)
@@ -109,7 +110,10 @@ impl World {
 
     pub fn audit_everything(&mut self) {
         for node in 0..NODES {
-            self.nodes[node].addresses().into_iter().for_each(|address| self.audit(address));
+            for address in self.nodes[node].addresses() {
+                self.audit(address);
+                self.audit_store(address);
+            }
         }
     }
 }

@@ -19,8 +19,8 @@ use crate::{
 pub type Answer = Result<Appended, Error>;
 /// What happens, on the replica's node, when it answers a request.
 pub type Reply = Box<dyn FnOnce(&mut World, Answer)>;
-/// Makes up a record's key and value.
-pub type Generator = fn(&mut fastrand::Rng) -> (Option<String>, Option<String>);
+/// Makes up a record's key and value for a group.
+pub type Generator = fn(&mut fastrand::Rng, usize) -> (Option<String>, Option<String>);
 
 /// As for Kafka's producers.
 const MAX_IN_FLIGHT: usize = 5;
@@ -104,7 +104,7 @@ impl World {
         let stamp = ProducerStamp { id: number as i64, epoch: 0, base_sequence, transactional: false };
         let mut builder = BatchBuilder::new().producer(stamp);
         for _ in 0..self.rng.usize(1..4) {
-            let (key, value) = generate(&mut self.rng);
+            let (key, value) = generate(&mut self.rng, producer.group);
             let (key, value) = (key.as_deref().map(str::as_bytes), value.as_deref().map(str::as_bytes));
             builder.push(self.now as i64, key, value, Headers::NONE);
             producer.next_sequence += 1;

@@ -21,10 +21,14 @@ impl World {
         let hosted = self.nodes[node].replicas.get_mut(&address).expect("only live replicas are flushed");
         hosted.flush_is_due = false;
         let (life, actions) = (hosted.life, hosted.replica.flush(now));
+        let has_moved = std::mem::replace(&mut hosted.view, hosted.replica.view()) != hosted.view;
         if self.nodes[node].fs.has_crashed() {
             return self.crash_inside_io(node);
         }
         self.observe(address);
+        if has_moved {
+            self.wake_workers(address);
+        }
         for action in actions {
             if self.is_alive(life) {
                 self.carry_out(life, action);

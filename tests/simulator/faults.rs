@@ -45,6 +45,11 @@ pub struct Climate {
 }
 
 impl Climate {
+    /// Leaves only the network's everyday faults.
+    pub fn calm_down(&mut self) {
+        self.faults.clear();
+    }
+
     pub fn draw(rng: &mut Rng) -> Self {
         use Fault::*;
         fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
@@ -117,6 +122,11 @@ impl World {
             }
             Fault::DamageDisk => self.damage_disk(node),
         }
+    }
+
+    /// Cuts a node off until the others have had time to elect new leaders.
+    pub fn unseat(&mut self, node: usize) {
+        self.cut(1000, |from, to| from == node || to == node);
     }
 
     fn cut(&mut self, duration: u64, is_cut: impl Fn(usize, usize) -> bool) {

@@ -7,9 +7,12 @@ mod controller;
 mod driver;
 mod faults;
 mod history;
+mod jobs;
 mod network;
 mod node;
 mod report;
+mod scenarios;
+mod workers;
 mod world;
 
 use std::{ops::Range, panic::AssertUnwindSafe};
@@ -17,42 +20,15 @@ use std::{ops::Range, panic::AssertUnwindSafe};
 use logmill_broker::sim::{Bug, plant};
 
 use crate::{
-    controller::Cleanup,
-    report::{Coverage, Invariant, Violation},
+    report::{Coverage, Invariant, Path, Violation},
+    scenarios::Scenario,
     world::World,
 };
 
-/// What runs on the cluster.
-#[derive(Clone, Copy, Debug)]
-enum Scenario {
-    /// A trimmed and a compacted partition, with several clients each.
-    Logs,
-}
+/// How far to look for a rare path or a planted bug.
+const SEARCHED_SEEDS: u64 = 200;
 
 impl Scenario {
-    fn set_up(self, world: &mut World) {
-        match self {
-            Self::Logs => {
-                for cleanup in [Cleanup::Trim, Cleanup::Compact] {
-                    let group = world.add_group(cleanup);
-                    for period in [40, 150] {
-                        world.add_producer(group, period, |rng| {
-                            (
-                                Some(format!("key{}", rng.u8(..25))),
-                                (rng.u8(..3) > 0).then(|| rng.u32(..).to_string()),
-                            )
-                        });
-                    }
-                    world.add_one_off_writer(group);
-                    world.add_reader(group);
-                    if cleanup == Cleanup::Trim {
-                        world.add_trimmer(group);
-                    }
-                }
-            }
-        }
-    }
-
     /// Gives the paths that the run reached and its number of events.
     fn run(self, seed: u64, bug: Option<Bug>) -> Result<(Coverage, u64), Violation> {
         plant(bug);
@@ -70,11 +46,13 @@ impl Scenario {
         }
     }
 
-    /// Runs the seeds that `SIM_SEEDS` names, or else `quick`, and fails if any does.
-    fn sweep(self, quick: Range<u64>) -> Coverage {
-        let seeds = chosen_seeds().unwrap_or(quick);
+    /// Runs the seeds that `SIM_SEEDS` names. Without it, runs `quick`, and then further seeds until all
+    /// the `expected` paths are reached: any change to the code moves them to other seeds.
+    fn sweep(self, quick: Range<u64>, expected: &[Path]) {
+        let (mut seeds, expected) = chosen_seeds().map_or((quick, expected), |chosen| (chosen, &[][..]));
         let (mut coverage, mut failed) = (Coverage::default(), Vec::new());
-        for seed in seeds.clone() {
+        let mut seed = seeds.start;
+        while seed < seeds.end {
             match self.run(seed, None) {
                 Ok((reached, _)) => coverage.add(&reached),
                 Err(Violation { invariant, detail }) => {
@@ -82,18 +60,24 @@ impl Scenario {
                     failed.push(seed);
                 }
             }
+            seed += 1;
+            if let Some(missed) = expected.iter().find(|path| failed.is_empty() && !coverage.has(**path)) {
+                assert!(seed < seeds.start + SEARCHED_SEEDS, "{self:?} never reaches {missed:?}");
+                seeds.end = seeds.end.max(seed + 1);
+            }
         }
         println!("{self:?}, seeds {seeds:?}, reached:\n{coverage}");
         assert!(failed.is_empty(), "seeds {failed:?} failed; replay one with SIM_SEEDS=<seed> SIM_TRACE=1");
-        coverage
     }
 
-    /// The bug must break one of `expected`, on a seed that passes without it.
-    fn assert_catches(self, bug: Bug, expected: &[Invariant]) {
-        let violations = (0..200).filter_map(|seed| Some((seed, self.run(seed, Some(bug)).err()?)));
-        let caught = { violations }.find(|(_, violation)| expected.contains(&violation.invariant));
+    /// The bug must break `expected`, on a seed that passes without it. The search starts at a seed that
+    /// is known to do so, as long as the code has not changed.
+    fn assert_catches(self, bug: Bug, expected: Invariant, first_seed: u64) {
+        let seeds = first_seed..first_seed + SEARCHED_SEEDS;
+        let mut violations = seeds.filter_map(|seed| Some((seed, self.run(seed, Some(bug)).err()?)));
+        let caught = violations.find(|(_, violation)| violation.invariant == expected);
         let (seed, violation) = caught.unwrap_or_else(|| panic!("the simulator missed {bug:?}"));
-        println!("seed {seed} catches {bug:?}: {violation:?}");
+        println!("seed {seed} catches {bug:?}: {}", violation.detail);
         self.run(seed, None).expect("the seed fails without the bug too");
     }
 }
@@ -110,10 +94,22 @@ fn chosen_seeds() -> Option<Range<u64>> {
 
 #[test]
 fn sweep_logs() {
-    let coverage = Scenario::Logs.sweep(0..30);
-    if chosen_seeds().is_none() {
-        assert_eq!(coverage.missed(), []);
-    }
+    Scenario::Logs.sweep(0..20, Path::OF_REPLICAS);
+}
+
+#[test]
+fn sweep_word_count() {
+    Scenario::WordCount.sweep(0..4, &[Path::TaskResumed, Path::OutboxInherited]);
+}
+
+#[test]
+fn sweep_nondeterministic() {
+    Scenario::Nondeterministic.sweep(4..8, &[Path::TaskResumed, Path::OutboxInherited]);
+}
+
+#[test]
+fn sweep_table() {
+    Scenario::Table.sweep(8..16, Path::OF_JOBS);
 }
 
 #[test]
@@ -130,15 +126,37 @@ fn seeds_that_once_found_a_bug_pass() {
 
 #[test]
 fn a_seed_replays_exactly() {
-    assert_eq!(Scenario::Logs.run(1, None).unwrap(), Scenario::Logs.run(1, None).unwrap());
+    for scenario in [Scenario::Logs, Scenario::Nondeterministic] {
+        assert_eq!(scenario.run(1, None).unwrap(), scenario.run(1, None).unwrap());
+    }
 }
 
 #[test]
 fn catches_a_missing_producer_deduplication() {
-    Scenario::Logs.assert_catches(Bug::NoProducerDeduplication, &[Invariant::ProducerOrder]);
+    Scenario::Logs.assert_catches(Bug::NoProducerDeduplication, Invariant::ProducerOrder, 0);
 }
 
 #[test]
 fn catches_an_acknowledgement_before_the_sync() {
-    Scenario::Logs.assert_catches(Bug::AcknowledgeBeforeSync, &[Invariant::Agreement]);
+    Scenario::Logs.assert_catches(Bug::AcknowledgeBeforeSync, Invariant::Agreement, 19);
+}
+
+#[test]
+fn catches_a_missing_delivery_deduplication() {
+    Scenario::WordCount.assert_catches(Bug::NoDeliveryDeduplication, Invariant::ExactlyOnce, 0);
+}
+
+#[test]
+fn catches_missing_term_fencing() {
+    Scenario::Nondeterministic.assert_catches(Bug::NoTermFencing, Invariant::ExactlyOnce, 16);
+}
+
+#[test]
+fn catches_a_delivery_before_the_commit() {
+    Scenario::Nondeterministic.assert_catches(Bug::DeliverBeforeCommit, Invariant::ExactlyOnce, 0);
+}
+
+#[test]
+fn catches_a_store_that_misses_a_dropped_tombstone() {
+    Scenario::Table.assert_catches(Bug::IgnoreDroppedTombstones, Invariant::Table, 0);
 }

@@ -2,12 +2,13 @@
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
-use logmill_broker::sim::{Failure, Recovery, Replica, ReplicaId, TICK, Target};
+use logmill_broker::sim::{Failure, Recovery, Replica, ReplicaId, TICK, Target, View, jobs::MemoryDisk};
 use logmill_storage::{Fs, Log, LogConfig, SimFs};
 
 use crate::{
     clients::Reply,
     report::{Invariant, Path, require},
+    workers::Lane,
     world::{NODES, World, node_id, trace},
 };
 
@@ -23,6 +24,8 @@ pub struct Node {
     /// For each peer, the boot in which this node last heard it, unless it takes it to be down.
     seen: [Option<u64>; NODES],
     pub replicas: BTreeMap<Address, Hosted>,
+    /// The checkpoints of state stores, which outlast crashes.
+    pub stores: BTreeMap<Address, Arc<MemoryDisk>>,
     /// The last index that each replica had when it was last stopped.
     stopped_at: BTreeMap<Address, u64>,
 }
@@ -45,6 +48,9 @@ pub struct Hosted {
     pub replica: Replica<Reply>,
     pub life: Life,
     pub flush_is_due: bool,
+    /// As of the last flush.
+    pub view: View,
+    pub lane: Option<Lane>,
     /// Its entries up to here have been compared with the history.
     pub checked_index: u64,
     /// The index and term of its last entry, as of the last flush.
@@ -82,6 +88,7 @@ impl Node {
             slow_disk_until: 0,
             seen: [Some(0); NODES],
             replicas: BTreeMap::new(),
+            stores: BTreeMap::new(),
             stopped_at: BTreeMap::new(),
         }
     }
@@ -240,6 +247,8 @@ impl World {
                 replica,
                 life,
                 flush_is_due: false,
+                view: View::default(),
+                lane: None,
                 checked_index,
                 tail: (0, 0),
                 snapshot_index: None,
@@ -247,6 +256,7 @@ impl World {
             },
         );
         self.audit(address);
+        self.start_worker(address);
         self.input(address, |_, _| {});
     }
 
@@ -257,6 +267,7 @@ impl World {
             if hosted.replica.view().leading {
                 self.withdraw_claim(address);
             }
+            self.wake_workers(address);
         }
     }
 

@@ -16,8 +16,12 @@ pub enum Invariant {
     FreshRead,
     /// One leader per term, one vote per term, and neither is forgotten.
     Election,
-    /// A compacted log gives the same table as the whole log, so no deleted key returns.
+    /// A compacted log, and a store, give the same table as the whole log. So no deleted key returns.
     Table,
+    /// A job's output is that of one run over its input, without a failure.
+    ExactlyOnce,
+    /// A task commits only in the term that it started in.
+    Fencing,
     /// A replica stops only when its disk really failed.
     NeedlessStop,
     /// Once faults stop, all work finishes and replicas converge.
@@ -47,18 +51,20 @@ pub fn violate(invariant: Invariant, detail: String) -> ! {
 }
 
 macro_rules! paths {
-    ($($path:ident),* $(,)?) => {
+    (replicas: $($replica:ident),*; jobs: $($job:ident),*;) => {
         /// Something rare that a run can reach. A simulator that never gets there proves nothing about it.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-        pub enum Path { $($path),* }
+        pub enum Path { $($replica,)* $($job),* }
 
         impl Path {
-            pub const ALL: &[Self] = &[$(Self::$path),*];
+            pub const OF_REPLICAS: &[Self] = &[$(Self::$replica),*];
+            pub const OF_JOBS: &[Self] = &[$(Self::$job),*];
         }
     };
 }
 
 paths! {
+    replicas:
     CrashInsideAnIo,
     PowerLossEverywhere,
     EntriesLostInCrash,
@@ -82,7 +88,16 @@ paths! {
     DiskFull,
     OutcomeUnknown,
     RepeatAcknowledged,
-    WriteRefused,
+    WriteRefused;
+
+    jobs:
+    TaskResumed,
+    OutboxInherited,
+    StaleCommitRefused,
+    InputReadRemotely,
+    StoreCheckpointed,
+    StoreDeleted,
+    StoreBehindTombstone;
 }
 
 /// How often each path was reached.
@@ -104,15 +119,16 @@ impl Coverage {
         other.0.iter().for_each(|(path, count)| *self.0.entry(*path).or_default() += count);
     }
 
-    pub fn missed(&self) -> Vec<Path> {
-        Path::ALL.iter().copied().filter(|path| !self.0.contains_key(path)).collect()
+    pub fn has(&self, path: Path) -> bool {
+        self.0.contains_key(&path)
     }
 }
 
 impl fmt::Display for Coverage {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Path::ALL
+        Path::OF_REPLICAS
             .iter()
+            .chain(Path::OF_JOBS)
             .try_for_each(|path| writeln!(formatter, "{:>9} {path:?}", self.0.get(path).unwrap_or(&0)))
     }
 }

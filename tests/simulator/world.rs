@@ -11,6 +11,7 @@ use crate::{
     clients::Clients,
     controller::Group,
     faults::Climate,
+    jobs::Job,
     network::Network,
     node::Node,
     report::{Coverage, Invariant, require},
@@ -44,6 +45,7 @@ pub struct World {
     pub nodes: Vec<Node>,
     pub groups: Vec<Group>,
     pub clients: Clients,
+    pub job: Option<Job>,
     pub coverage: Coverage,
     events: BTreeMap<(u64, u64), Event>,
     scheduled: u64,
@@ -68,6 +70,7 @@ impl World {
             nodes: (0..NODES).map(|_| Node::new(rng.u64(..))).collect(),
             groups: Vec::new(),
             clients: Clients::default(),
+            job: None,
             coverage: Coverage::default(),
             events: BTreeMap::new(),
             scheduled: 0,
@@ -117,6 +120,7 @@ impl World {
         self.ask_every_group_again();
         self.settle();
         self.audit_everything();
+        self.check_all_commits_were_fenced();
         self.scheduled
     }
 
@@ -133,7 +137,9 @@ impl World {
     }
 
     fn unsettled(&self) -> Option<String> {
-        self.unfinished_clients().or_else(|| (0..self.groups.len()).find_map(|group| self.unconverged(group)))
+        self.unfinished_clients()
+            .or_else(|| (0..self.groups.len()).find_map(|group| self.unconverged(group)))
+            .or_else(|| self.unfinished_job())
     }
 
     fn run_until(&mut self, time: u64) {

@@ -1,0 +1,199 @@
+//! What runs on the simulated cluster, and for each job, what its output must be.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use bytes::Bytes;
+use logmill_record::{Record, Serde, partition_for_key};
+use logmill_streams::{JobBuilder, Stored, Topology, words};
+
+use crate::{
+    controller::Cleanup,
+    history::{Table, fold},
+    jobs::{INPUT, OUTPUT, PARTITIONS, Reference},
+    world::World,
+};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Scenario {
+    /// A trimmed and a compacted partition, with several clients each.
+    Logs,
+    /// Two stages with a combiner and a repartition between them.
+    WordCount,
+    /// Two stages that give another result each time they run.
+    Nondeterministic,
+    /// A table whose keys come and go.
+    Table,
+}
+
+impl Scenario {
+    pub fn set_up(self, world: &mut World) {
+        match self {
+            Self::Logs => logs(world),
+            Self::WordCount => word_count(world),
+            Self::Nondeterministic => nondeterministic(world),
+            Self::Table => table(world),
+        }
+    }
+}
+
+fn topology(define: impl FnOnce(&JobBuilder)) -> Arc<Topology> {
+    Arc::new(Topology::new(define).unwrap())
+}
+
+fn decode<T: Serde>(bytes: &Option<Bytes>) -> T {
+    T::decode(bytes.as_deref()).unwrap()
+}
+
+fn logs(world: &mut World) {
+    for cleanup in [Cleanup::Trim, Cleanup::Compact] {
+        let group = world.add_group(cleanup);
+        for period in [40, 150] {
+            world.add_producer(group, period, |rng, _| {
+                (Some(format!("key{}", rng.u8(..25))), (rng.u8(..3) > 0).then(|| rng.u32(..).to_string()))
+            });
+        }
+        world.add_one_off_writer(group);
+        world.add_reader(group);
+        if cleanup == Cleanup::Trim {
+            world.add_trimmer(group);
+        }
+    }
+}
+
+fn word_count(world: &mut World) {
+    let code = topology(|job| {
+        let words = job.stream::<(), String>(INPUT).flat_map_values(|line| words(&line));
+        words.group_by(|_, word| word.clone()).count("counts").to_stream().to(OUTPUT);
+    });
+    let line = |rng: &mut fastrand::Rng, _| {
+        let words: Vec<String> = (0..rng.usize(1..4)).map(|_| rng.char('a'..='l').to_string()).collect();
+        (None, Some(words.join(" ")))
+    };
+    world.add_job(code, line, Box::<Counts>::default());
+}
+
+/// Each word's counts rise strictly, never pass the truth, and end at it.
+#[derive(Default)]
+struct Counts {
+    truth: BTreeMap<String, i64>,
+    published: BTreeMap<String, i64>,
+}
+
+impl Reference for Counts {
+    fn input(&mut self, record: &Record) {
+        for word in decode::<String>(&record.value).split(' ') {
+            *self.truth.entry(word.to_owned()).or_default() += 1;
+        }
+    }
+
+    fn output(&mut self, record: &Record) -> Result<(), String> {
+        let (word, count) = (decode::<String>(&record.key), decode::<i64>(&record.value));
+        let (before, truth) = (self.published.insert(word.clone(), count).unwrap_or(0), self.truth[&word]);
+        if count <= before || count > truth {
+            return Err(format!("{word:?} went from {before} to {count}, and occurs {truth} times"));
+        }
+        Ok(())
+    }
+
+    fn missing(&self) -> Option<String> {
+        (self.published != self.truth)
+            .then(|| format!("the counts are {:?}, not {:?}", self.published, self.truth))
+    }
+}
+
+/// Sends each record to a bucket by chance. A bucket's state is a link: the record, the token that the
+/// bucket had, and a new one.
+fn nondeterministic(world: &mut World) {
+    // It outlives every crash, so that no call ever gets the same number again.
+    let calls = Arc::new(AtomicU64::new(1));
+    let draw = move || calls.fetch_add(1, Ordering::Relaxed);
+    let draw_bucket = draw.clone();
+    let code = topology(|job| {
+        let link = move |state: &mut String, _: &String, id: &String| {
+            *state = format!("{id} {} {}", state.rsplit(' ').next().unwrap_or_default(), draw());
+        };
+        job.stream::<(), String>(INPUT)
+            .group_by(move |_, _| format!("bucket{}", draw_bucket() % 7))
+            .aggregate(Stored::named("links").every_update(), || "start".to_owned(), link)
+            .to_stream()
+            .to(OUTPUT);
+    });
+    world.add_job(code, |rng, _| (None, Some(rng.u64(..).to_string())), Box::<Chains>::default());
+}
+
+/// Every record comes out once, and each bucket's links form one unbroken chain. State or output from
+/// an attempt that was not committed would break it.
+#[derive(Default)]
+struct Chains {
+    waiting: BTreeSet<String>,
+    tokens: BTreeMap<String, String>,
+}
+
+impl Reference for Chains {
+    fn input(&mut self, record: &Record) {
+        self.waiting.insert(decode(&record.value));
+    }
+
+    fn output(&mut self, record: &Record) -> Result<(), String> {
+        let (bucket, link) = (decode::<String>(&record.key), decode::<String>(&record.value));
+        let [id, had, has] = link.split(' ').collect::<Vec<_>>()[..] else {
+            return Err(format!("{link:?} is no link"));
+        };
+        if !self.waiting.remove(id) {
+            return Err(format!("record {id} came out twice"));
+        }
+        match self.tokens.insert(bucket.clone(), has.to_owned()).as_deref().unwrap_or("start") {
+            last if last == had => Ok(()),
+            last => Err(format!("{bucket} published token {last}, and went on from {had}")),
+        }
+    }
+
+    fn missing(&self) -> Option<String> {
+        self.waiting
+            .first()
+            .map(|id| format!("record {id} and {} more never came out", self.waiting.len() - 1))
+    }
+}
+
+fn table(world: &mut World) {
+    let code = topology(|job| job.table::<String, String>(INPUT, "latest").to_stream().to(OUTPUT));
+    let update = |rng: &mut fastrand::Rng, partition| {
+        let mut keys = std::iter::repeat_with(|| format!("key{}", rng.u8(..60)));
+        let key = keys.find(|key| partition_for_key(key.as_bytes(), PARTITIONS) as usize == partition);
+        (key, rng.bool().then(|| rng.u32(..).to_string()))
+    };
+    world.add_job(code, update, Box::<Versions>::default());
+}
+
+/// Each key's outputs are some of its inputs, in order, and the two tables end up equal.
+#[derive(Default)]
+struct Versions {
+    unpublished: BTreeMap<Option<Bytes>, VecDeque<Option<Bytes>>>,
+    truth: Table,
+    published: Table,
+}
+
+impl Reference for Versions {
+    fn input(&mut self, record: &Record) {
+        self.unpublished.entry(record.key.clone()).or_default().push_back(record.value.clone());
+        fold(&mut self.truth, std::slice::from_ref(record));
+    }
+
+    fn output(&mut self, record: &Record) -> Result<(), String> {
+        fold(&mut self.published, std::slice::from_ref(record));
+        let versions = self.unpublished.entry(record.key.clone()).or_default();
+        let found = std::iter::from_fn(|| versions.pop_front()).any(|version| version == record.value);
+        found.then_some(()).ok_or_else(|| format!("{:?} went back to {:?}", record.key, record.value))
+    }
+
+    fn missing(&self) -> Option<String> {
+        (self.published != self.truth)
+            .then(|| format!("the table is {:?}, not {:?}", self.published, self.truth))
+    }
+}
