@@ -51,6 +51,8 @@ pub struct NodeConfig {
     pub topologies: Registry,
     /// What runs WebAssembly jobs. Without it they are refused.
     pub wasm: Option<std::sync::Arc<dyn crate::ModuleLoader>>,
+    /// What runs SQL. Without it SQL is refused.
+    pub sql: Option<std::sync::Arc<dyn crate::SqlEngine>>,
 }
 
 impl NodeConfig {
@@ -75,6 +77,7 @@ impl NodeConfig {
             state_budget_bytes: 256 << 20,
             topologies: Registry::stock(),
             wasm: None,
+            sql: None,
         }
     }
 }

@@ -29,6 +29,7 @@ pub use self::{
     error::NodeError,
     front::{Broker, Fetched, FirstSequence, Lookup, Member, Offsets, Produced},
     ids::NodeId,
+    jobs::{NewRelation, SqlCatalog, SqlEngine},
     node::{Listeners, Node},
     replica::AbortedTransaction,
 };

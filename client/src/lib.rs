@@ -37,6 +37,7 @@ mod offsets;
 mod producer;
 mod retry;
 mod routes;
+mod sql;
 
 pub use admin::{Admin, GroupDetails, GroupLag, MemberDetails, NewTopic, TopicChanges};
 pub use bytes::Bytes;
@@ -56,9 +57,10 @@ pub use logmill_record::{
 pub use offsets::{Offsets, PartitionOffsets, Position, TopicPartition};
 pub use producer::{Ack, Delivery, Outgoing, Placement, Producer, ProducerBuilder, RawRecord, TopicProducer};
 pub use retry::Retry;
+pub use sql::{SqlEvent, SqlResults};
 
 pub use jobs::{JobSpec, JobStart, Jobs, Key, Lookup, Query, ResetState, Rows, Table};
 pub use logmill_proto::v1::{
-    ErrorPolicy, InputPosition, InternalTopic, JobDescription, JobState, JobSummary, Row, StageDescription,
-    StoreDescription, TaskDescription, UpdateJobResponse,
+    ErrorPolicy, InputPosition, InternalTopic, JobDescription, JobState, JobSummary, Row, SqlColumn,
+    SqlHeading, SqlRow, StageDescription, StoreDescription, TaskDescription, UpdateJobResponse,
 };

@@ -60,6 +60,7 @@ impl App {
     /// Gives a node the means to run every kind of job.
     pub(crate) fn equip(&self, config: &mut logmill_broker::NodeConfig) {
         config.topologies = self.topologies.clone();
+        config.sql = Some(std::sync::Arc::new(crate::sql::Engine::default()));
         #[cfg(feature = "wasm")]
         {
             config.wasm = Some(std::sync::Arc::new(logmill_wasm::WasmRuntime::default()));

@@ -17,6 +17,7 @@ mod progress;
 mod settings;
 mod shown;
 mod signals;
+mod sql;
 pub mod testing;
 mod word_count;
 

@@ -105,45 +105,80 @@ impl Text {
     }
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+pub(crate) enum Flavour {
+    /// The stock topology
+    #[default]
+    Native,
+    /// CREATE TABLE ... AS SELECT
+    Sql,
+}
+
 /// The names of one word count's job and topics.
 pub(crate) struct WordCount {
     pub job: String,
     pub input: String,
     pub output: String,
+    pub flavour: Flavour,
 }
 
 impl WordCount {
     pub fn named(job: &str) -> Self {
-        Self { job: job.to_owned(), input: format!("{job}-lines"), output: format!("{job}-output") }
+        Self {
+            job: job.to_owned(),
+            input: format!("{job}-lines"),
+            output: format!("{job}-output"),
+            flavour: Flavour::Native,
+        }
     }
 
     pub async fn submit(&self, client: &Client) -> Result {
-        let spec = JobSpec::native("wordcount").param("input", &self.input).param("output", &self.output);
-        client.jobs().submit(&self.job, spec).await?;
+        let Self { job, input, output, .. } = self;
+        let spec = match self.flavour {
+            Flavour::Native => JobSpec::native("wordcount").param("input", input).param("output", output),
+            Flavour::Sql => JobSpec::sql(format!(
+                "CREATE STREAM \"{input}\" (line TEXT) WITH (format = 'raw');
+                 CREATE TABLE \"{job}\" WITH (topic = '{output}') AS
+                 SELECT word, count(*) AS n FROM \"{input}\", UNNEST(words(lower(line))) AS t(word) GROUP BY word"
+            )),
+        };
+        client.jobs().submit(job, spec).await?;
         Ok(())
+    }
+
+    fn count_in(&self, value: Option<&[u8]>) -> Result<i64> {
+        let count = match self.flavour {
+            Flavour::Sql => serde_json::from_slice(value.unwrap_or_default())
+                .ok()
+                .and_then(|row: serde_json::Value| row["n"].as_i64()),
+            _ => i64::decode(value).ok(),
+        };
+        count.ok_or_else(|| Failure::new("the job wrote a bad count; please report this bug"))
     }
 
     /// Every word with its count, provided that both the table and the output topic agree with the text.
     pub async fn checked_counts(&self, client: &Client, text: &Text) -> Result<Vec<(String, i64)>> {
         let _spinner = progress::spinner("Checking every count");
         let mut delivered = HashMap::new();
-        let mut consumer = client.consumer().stop_at_end().build::<String, i64>();
+        let mut consumer = client.consumer().stop_at_end().build::<String, Vec<u8>>();
         consumer.assign_topic(&self.output).await?;
         while let Some(update) = consumer.recv().await? {
-            if let Some(previous) = delivered.get(&update.key).filter(|&&previous| previous >= update.value) {
+            let count = self.count_in(Some(&update.value))?;
+            if let Some(previous) = delivered.get(&update.key).filter(|&&previous| previous >= count) {
                 return Err(Failure::new(format_args!(
-                    "the count of {:?} went from {previous} to {} in the output topic; please report this bug",
-                    update.key, update.value
+                    "the count of {:?} went from {previous} to {count} in the output topic; please report this bug",
+                    update.key
                 )));
             }
-            delivered.insert(update.key, update.value);
+            delivered.insert(update.key, count);
         }
         text.check(&delivered, "the output topic")?;
 
         let mut stored = HashMap::new();
-        let mut rows = client.table(&self.job, "counts").scan(Query::all()).await?;
+        let store = if self.flavour == Flavour::Sql { &self.job } else { "counts" };
+        let mut rows = client.table(&self.job, store).scan(Query::all()).await?;
         while let Some(row) = rows.next().await? {
-            let count = i64::decode(row.value.as_deref()).context("the table holds a bad count")?;
+            let count = self.count_in(row.value.as_deref())?;
             stored.insert(String::from_utf8_lossy(&row.key).into_owned(), count);
         }
         text.check(&stored, "the table")?;

@@ -73,6 +73,12 @@ impl Edit {
         self.metadata.jobs.remove(name);
     }
 
+    /// Sets or removes an entry of the SQL catalog.
+    pub fn put_relation(&mut self, name: &str, relation: Option<super::RelationRecord>) {
+        self.metadata.relations.remove(name);
+        self.metadata.relations.extend(relation.map(|relation| (name.to_owned(), Arc::new(relation))));
+    }
+
     pub fn put_topic(&mut self, topic: Topic) -> Arc<Topic> {
         let topic = Arc::new(topic);
         self.metadata.set_topic(&topic.name, Some(topic.clone()));

@@ -46,6 +46,7 @@ pub(crate) struct JobRecord {
 pub(crate) enum JobSource {
     Native { topology: String, params: BTreeMap<String, String> },
     Wasm { module: super::Module, params: BTreeMap<String, String> },
+    Sql { definition: String },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

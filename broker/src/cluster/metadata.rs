@@ -30,6 +30,8 @@ pub(crate) struct Metadata {
     pub nodes: BTreeMap<NodeId, NodeRecord>,
     pub topics: BTreeMap<String, Arc<Topic>>,
     pub jobs: BTreeMap<String, Arc<JobRecord>>,
+    /// The SQL catalog.
+    pub relations: BTreeMap<String, Arc<super::RelationRecord>>,
     topics_by_id: BTreeMap<TopicId, Arc<Topic>>,
     /// So that a writer whose answer was lost can see whether its edit went in.
     pub(super) recent_writes: VecDeque<u64>,
@@ -211,6 +213,7 @@ impl Metadata {
                 set(&mut self.nodes, id, decode(value)?);
             }
             "topic" => self.set_topic(name, decode(value)?),
+            "relation" => set(&mut self.relations, name.to_owned(), decode(value)?),
             "job" => set(&mut self.jobs, name.to_owned(), decode(value)?),
             _ => return Err(format!("record {key:?} is of a kind that this release does not know")),
         }
@@ -225,6 +228,7 @@ impl Metadata {
         }
         diff("node", &before.nodes, &self.nodes, PartialEq::eq, &mut changes);
         diff("topic", &before.topics, &self.topics, same, &mut changes);
+        diff("relation", &before.relations, &self.relations, same, &mut changes);
         diff("job", &before.jobs, &self.jobs, same, &mut changes);
         changes
     }

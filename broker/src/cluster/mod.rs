@@ -12,6 +12,7 @@ mod members;
 mod metadata;
 mod module;
 mod placement;
+mod relation;
 mod topic_config;
 mod update;
 
@@ -24,5 +25,6 @@ pub(crate) use self::{
     job_record::{Drain, JobRecord, JobSource, JobState, StoreChanges},
     metadata::{Metadata, NodeRecord, Placement, Topic, TopicKind},
     module::Module,
+    relation::RelationRecord,
     topic_config::TopicConfig,
 };

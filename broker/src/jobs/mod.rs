@@ -8,6 +8,7 @@
 //! | `driver`  | Threads, fjall and the network for workers                                  |
 //! | `control` | Submitting, changing, describing and waiting for jobs, from any node        |
 //! | `query`   | Lookups, scans and subscriptions, from any node                             |
+//! | `sql`     | Where the binary plugs SQL in; the catalog is in `control`                  |
 //! | `graph`   | From the controller's records to each task's assignment                     |
 //! | `peer`    | Calls to the node that has a task; `answers` is their other end             |
 
@@ -18,6 +19,7 @@ mod graph;
 mod peer;
 mod query;
 mod service;
+mod sql;
 pub(crate) mod store;
 pub(crate) mod worker;
 
@@ -26,6 +28,10 @@ use std::{sync::Arc, time::Duration};
 use logmill_proto::v1::Error;
 
 pub(crate) use self::service::add_routes;
+pub use self::{
+    control::{NewRelation, SqlCatalog},
+    sql::SqlEngine,
+};
 use self::{driver::Running, worker::Summary};
 use crate::{NodeConfig, error::unavailable, ids::PartitionId, node::NodeState};
 

@@ -14,7 +14,9 @@ use logmill_proto::{
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, service::Routes};
 
-use super::{answers::TasksService, control, peer::proto::tasks_server::TasksServer, query, until_shutdown};
+use super::{
+    answers::TasksService, control, peer::proto::tasks_server::TasksServer, query, sql, until_shutdown,
+};
 use crate::{Broker, node::NodeState};
 
 pub(crate) fn add_routes(routes: Routes, node: &Arc<NodeState>, for_peers: bool) -> Routes {
@@ -27,6 +29,7 @@ pub(crate) fn add_routes(routes: Routes, node: &Arc<NodeState>, for_peers: bool)
     routes
         .add_service(JobsServer::new(service()).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(TablesServer::new(service()))
+        .add_service(v1::sql_server::SqlServer::new(sql::SqlService(Broker::new(node.clone()))))
 }
 
 struct Service(Broker);
@@ -36,7 +39,7 @@ macro_rules! jobs_calls {
         impl Broker {$(
             $(#[$doc])*
             pub async fn $name(&self, request: v1::$input) -> Result<v1::$output, Error> {
-                let ($node, $request) = (&*self.node, request);
+                let ($node, $request) = (&self.node, request);
                 until_shutdown($node, async move $body).await
             }
         )*}
@@ -53,7 +56,11 @@ macro_rules! jobs_calls {
 jobs_calls! {
     /// Registers a job, and creates the topics that it writes.
     fn submit_job(node, request: SubmitJobRequest) -> SubmitJobResponse {
-        Ok(v1::SubmitJobResponse { job: Some(control::submit(node, request).await?) })
+        let job = match sql::script(request.code.as_ref())? {
+            Some(script) => sql::engine(node)?.submit(Broker::new(node.clone()), script, request).await?,
+            None => control::submit(node, request).await?,
+        };
+        Ok(v1::SubmitJobResponse { job: Some(job) })
     }
     /// Returns once a job, and those upstream of it, have processed the input that is present now.
     fn wait_job(node, request: WaitJobRequest) -> WaitJobResponse {
@@ -69,7 +76,10 @@ jobs_calls! {
     }
     /// Replaces a job's code, and keeps its state.
     fn update_job(node, request: UpdateJobRequest) -> UpdateJobResponse {
-        control::update(node, request).await
+        match sql::script(request.code.as_ref())? {
+            Some(script) => sql::engine(node)?.update(Broker::new(node.clone()), script, request).await,
+            None => control::update(node, request).await,
+        }
     }
     /// Stops a job's tasks.
     fn pause_job(node, request: PauseJobRequest) -> JobSummary {

@@ -30,7 +30,7 @@ impl JobSpec {
         Self::new(Source::Native(topology.into()))
     }
 
-    /// A query, for nodes that are built with SQL.
+    /// SQL `CREATE` statements, ending with the job's own or with a bare query.
     pub fn sql(text: impl Into<String>) -> Self {
         Self::new(Source::Sql(text.into()))
     }

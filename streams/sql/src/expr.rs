@@ -28,6 +28,9 @@ pub(crate) enum Op {
     Aggregate(usize),
     /// The result of `row_number()`. Planning turns it into a column.
     Rank,
+    /// `window_start` and `window_end`. Planning turns them into columns.
+    WindowStart,
+    WindowEnd,
     And,
     Or,
     /// Conditions and results in turn, and last the result for when none holds.
@@ -158,13 +161,21 @@ impl Expr {
         self.args.iter_mut().for_each(|arg| arg.rewrite(change));
     }
 
-    pub fn renumbered(mut self, place: impl Fn(usize) -> usize) -> Self {
+    pub fn renumber(&mut self, place: impl Fn(usize) -> usize) {
         self.rewrite(&|op| {
             if let Op::Column(index) = op {
                 *index = place(*index);
             }
         });
+    }
+
+    pub fn renumbered(mut self, place: impl Fn(usize) -> usize) -> Self {
+        self.renumber(place);
         self
+    }
+
+    pub fn uses_window(&self) -> bool {
+        self.contains(&|op| matches!(op, Op::WindowStart | Op::WindowEnd))
     }
 
     pub fn holds(&self, row: &[Value]) -> Result<bool, RowError> {
@@ -184,7 +195,9 @@ impl Expr {
         let args = &self.args[..];
         Ok(match &self.op {
             Op::Column(_) | Op::Literal(_) => return self.eval(row),
-            Op::Aggregate(_) | Op::Rank => return Err(RowError::new("an aggregate was left unplanned")),
+            Op::Aggregate(_) | Op::Rank | Op::WindowStart | Op::WindowEnd => {
+                return Err(RowError::new("an aggregate or window was left unplanned"));
+            }
             Op::And => decide(args.iter().map(|arg| arg.eval(row)), false)?,
             Op::Or => decide(args.iter().map(|arg| arg.eval(row)), true)?,
             Op::Case => {

@@ -14,8 +14,8 @@ pub(crate) const MAX_EXPRESSION_PARTS: usize = 20_000;
 pub(crate) const MAX_STEPS: usize = 100;
 /// The most columns of a stream, table or result.
 pub(crate) const MAX_COLUMNS: usize = 1000;
-/// The longest name of a stream or table. Those of its internal topics start with it.
-pub(crate) const MAX_NAME_BYTES: usize = 100;
+/// The longest name of a stream or table. It also names a store.
+pub(crate) const MAX_NAME_BYTES: usize = 64;
 /// The longest text that a function makes.
 pub(crate) const MAX_TEXT_BYTES: usize = 8 << 20;
 /// The most rows that `UNNEST` makes of one.

@@ -62,6 +62,18 @@ pub(crate) fn same_name(a: &str, b: &str) -> bool {
     a.eq_ignore_ascii_case(b) || (!a.is_ascii() && !b.is_ascii() && lower(a).eq(lower(b)))
 }
 
+/// The columns, with a number after each name that an earlier one has.
+pub(crate) fn with_unique_names(columns: &[Column]) -> Vec<Column> {
+    let mut taken = std::collections::HashSet::new();
+    let rename = |column: &Column| {
+        let numbered = (2..).map(|number| format!("{}_{number}", column.name));
+        let name =
+            [column.name.clone()].into_iter().chain(numbered).find(|name| taken.insert(name.to_lowercase()));
+        Column::new(name.unwrap_or_default(), column.ty.clone())
+    };
+    columns.iter().map(rename).collect()
+}
+
 impl Type {
     pub fn decimal(scale: u8) -> Self {
         Self::Decimal { precision: MAX_PRECISION, scale: scale.min(MAX_PRECISION) }

@@ -146,8 +146,9 @@ impl JobBuilder {
         self.changelog(source.into()).to_table(store)
     }
 
-    /// Reads topics as the changes of a table.
-    pub(crate) fn changelog<K: Key, V: Data>(&self, source: Source<K, V>) -> Stream<K, Option<V>> {
+    /// Reads topics whole as the changes of a table, with `None` for a deletion, so that they can be reshaped
+    /// before [`to_table`](Stream::to_table) stores them.
+    pub fn changelog<K: Key, V: Data>(&self, source: Source<K, V>) -> Stream<K, Option<V>> {
         let Source { topics, decode, extract, repartition } = source;
         let decoder = Decoder {
             decode: Arc::new(move |record| {

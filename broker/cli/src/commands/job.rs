@@ -116,6 +116,9 @@ pub(crate) struct Code {
     /// A WebAssembly module, such as `job new` sets up
     #[arg(long, value_name = "FILE", group = "kind")]
     wasm: Option<PathBuf>,
+    /// SQL CREATE statements, ending with `CREATE STREAM|TABLE NAME AS` or with a bare query
+    #[arg(long, value_name = "FILE", group = "kind", conflicts_with = "param")]
+    sql: Option<PathBuf>,
     /// A parameter for the topology, such as input=TOPIC
     #[arg(long, value_name = "KEY=VALUE", value_parser = parse_pair)]
     param: Vec<(String, String)>,
@@ -136,9 +139,10 @@ enum OnError {
 
 impl Code {
     fn spec(self) -> Result<JobSpec> {
-        let spec = match self.wasm {
-            Some(path) => JobSpec::wasm(read_code(&path)?),
-            None => JobSpec::native(self.native.unwrap_or_default()),
+        let spec = match (self.wasm, self.sql) {
+            (Some(path), _) => JobSpec::wasm(read_code(&path)?),
+            (_, Some(path)) => JobSpec::sql(super::sql::read_script(&path)?),
+            _ => JobSpec::native(self.native.unwrap_or_default()),
         };
         let policy = match self.on_error {
             None => ErrorPolicy::Unspecified,

@@ -12,6 +12,7 @@ mod job_report;
 mod mirror;
 mod produce;
 mod serve;
+mod sql;
 mod table;
 mod topic;
 
@@ -68,6 +69,8 @@ enum Command {
     /// Read the stores of jobs
     #[command(subcommand)]
     Table(table::Table),
+    /// Run SQL statements, or a shell for them
+    Sql(sql::Sql),
     /// Copy topics and group positions from a Kafka cluster
     Mirror(mirror::Mirror),
     /// Measure a cluster's throughput and latency
@@ -105,6 +108,7 @@ impl Cli {
             Command::Consume(command) => command.run(connection).await,
             Command::Group(command) => command.run(connection).await,
             Command::Job(command) => command.run(connection).await,
+            Command::Sql(command) => command.run(connection).await,
             Command::Table(command) => command.run(connection).await,
             Command::Mirror(command) => command.run(connection).await,
             Command::Bench(command) => command.run(connection).await,

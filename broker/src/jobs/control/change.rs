@@ -19,7 +19,7 @@ use super::{
     wait::{Outcome, catch_up},
 };
 use crate::{
-    cluster::{Drain, Edit, JobRecord, JobState, StoreChanges},
+    cluster::{Drain, Edit, JobRecord, JobSource, JobState, StoreChanges},
     error::unavailable,
     jobs::peer,
     node::{NodeState, now_ms, random_id},
@@ -29,6 +29,23 @@ const LEASE: Duration = Duration::from_secs(15);
 const RENEW_EVERY: Duration = Duration::from_secs(4);
 
 pub(crate) async fn update(node: &NodeState, request: UpdateJobRequest) -> Result<UpdateJobResponse, Error> {
+    let source = source(request.code.clone())?;
+    let keeps_catalog = |edit: &mut Edit, plan: &Plan| match find(edit, &plan.job)?.source {
+        JobSource::Sql { .. } => {
+            Err(refused(format!("job {} is in the SQL catalog; update it with SQL", plan.job)))
+        }
+        _ => Ok(()),
+    };
+    replace(node, request, source, keeps_catalog).await
+}
+
+/// Updates a job in one edit with whatever `also` changes.
+pub(super) async fn replace(
+    node: &NodeState,
+    request: UpdateJobRequest,
+    source: JobSource,
+    also: impl Fn(&mut Edit, &Plan) -> Result<(), Error>,
+) -> Result<UpdateJobResponse, Error> {
     let (name, on_error) = (&request.name, policy(request.on_error)?);
     let metadata = node.sync_metadata().await?;
     let old = find(&metadata, name)?;
@@ -36,12 +53,12 @@ pub(crate) async fn update(node: &NodeState, request: UpdateJobRequest) -> Resul
     if old.request_id == request_id {
         return Ok(response(old.store_changes.clone()));
     }
-    let source = source(request.code.clone())?;
     let fitted = old.plan.update_to(plan(build(node, &source)?, name, &metadata).await?);
     let Update { plan, kept, new, dropped, .. } =
         fitted.map_err(|error| refused(format!("cannot update job {name}: {error}")))?;
     let (plan, changes) = (Arc::new(plan), StoreChanges { kept, new, dropped });
     let apply = |edit: &mut Edit, job: &mut JobRecord| {
+        also(edit, &plan)?;
         let before = job.clone();
         (job.source, job.plan, job.store_changes) = (source.clone(), plan.clone(), changes.clone());
         job.on_error = on_error.unwrap_or(job.on_error);

@@ -40,6 +40,7 @@ pub(super) fn summary(job: &JobRecord) -> JobSummary {
     let plan = &job.plan;
     let (kind, code, params) = match &job.source {
         JobSource::Native { topology, params } => ("native", topology.clone(), params.clone()),
+        JobSource::Sql { .. } => ("sql", job.name.clone(), Default::default()),
         JobSource::Wasm { module, params } => ("wasm", format!("{module:?}"), params.clone()),
     };
     let dead_letters = (job.on_error == ErrorPolicy::DeadLetter).then(|| plan.dead_letter_topic());

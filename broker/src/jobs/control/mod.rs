@@ -1,5 +1,6 @@
 //! Managing jobs. Any node does it, by editing the controller's records and asking the tasks' nodes.
 
+mod catalog;
 mod change;
 mod describe;
 mod state;
@@ -16,6 +17,7 @@ use std::{
 use logmill_proto::v1::{Error, ErrorCode};
 use logmill_streams::runtime::{JobCode, PlanError};
 
+pub use self::catalog::{NewRelation, SqlCatalog};
 pub(super) use self::{
     change::{end_abandoned_drains, reset, update},
     describe::{describe, describe_store, list},
@@ -48,6 +50,10 @@ pub(super) fn build(node: &NodeState, source: &JobSource) -> Result<Arc<dyn JobC
         JobSource::Native { topology, params } => {
             let params = params.clone().into_iter().collect();
             Ok(Arc::new(guarded(|| node.config.topologies.build(topology, &params))?))
+        }
+        JobSource::Sql { definition } => {
+            let engine = super::sql::engine(node)?;
+            guarded(|| engine.compile(definition))
         }
         JobSource::Wasm { module, params } => match &node.config.wasm {
             Some(loader) => Ok(loader.load(module.0.clone(), params)),

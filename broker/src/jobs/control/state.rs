@@ -92,9 +92,16 @@ pub(crate) async fn delete(node: &NodeState, request: DeleteJobRequest) -> Resul
             Err(unknown) if request.id == 0 => return Err(unknown),
             _ => return Ok(()),
         };
-        job.internal_topics().for_each(|topic| edit.remove_topic(topic));
-        edit.remove_job(&job.name);
-        Ok(())
+        remove_job(edit, &job)
     });
     deleted.await
+}
+
+pub(super) fn remove_job(edit: &mut crate::cluster::Edit, job: &JobRecord) -> Result<(), Error> {
+    if let crate::cluster::JobSource::Sql { .. } = job.source {
+        super::catalog::forget(edit, &job.name)?;
+    }
+    job.internal_topics().for_each(|topic| edit.remove_topic(topic));
+    edit.remove_job(&job.name);
+    Ok(())
 }

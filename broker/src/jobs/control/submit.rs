@@ -11,7 +11,7 @@ use logmill_streams::runtime::{ErrorPolicy, InputKind, JobCode, PartitionCounts,
 
 use super::{PATIENCE, build, describe::summary, guarded, refused, topics};
 use crate::{
-    cluster::{JobRecord, JobSource, JobState, Metadata, Module, check_name},
+    cluster::{Edit, JobRecord, JobSource, JobState, Metadata, Module, check_name},
     error::{blocking, invalid, unavailable},
     ids::{JobId, TopicId},
     jobs::peer,
@@ -24,6 +24,17 @@ const MAX_PARAM_BYTES: usize = 64 << 10;
 const MAX_JOBS: usize = 1000;
 
 pub(crate) async fn submit(node: &NodeState, request: SubmitJobRequest) -> Result<JobSummary, Error> {
+    let source = source(request.code.clone())?;
+    register(node, request, source, |_, _| Ok(())).await
+}
+
+/// Registers a job in one edit with whatever `also` changes.
+pub(super) async fn register(
+    node: &NodeState,
+    request: SubmitJobRequest,
+    source: JobSource,
+    also: impl Fn(&mut Edit, &Plan) -> Result<(), Error>,
+) -> Result<JobSummary, Error> {
     let name = &request.name;
     check_name("job", name)?;
     if name.len() > MAX_NAME_BYTES {
@@ -31,7 +42,6 @@ pub(crate) async fn submit(node: &NodeState, request: SubmitJobRequest) -> Resul
         return Err(Error::new(ErrorCode::InvalidName, message));
     }
     let on_error = policy(request.on_error)?.unwrap_or_default();
-    let source = source(request.code.clone())?;
     let code = build(node, &source)?;
     let metadata = node.sync_metadata().await?;
     let plan = Arc::new(plan(code, name, &metadata).await?);
@@ -72,6 +82,7 @@ pub(crate) async fn submit(node: &NodeState, request: SubmitJobRequest) -> Resul
             request_id: request.request_id,
             store_changes: Default::default(),
         };
+        also(edit, &plan)?;
         topics::bind(edit, &mut job)?;
         edit.put_job(job.clone());
         Ok(Arc::new(job))
@@ -86,12 +97,9 @@ pub(super) fn source(code: Option<v1::JobCode>) -> Result<JobSource, Error> {
             "the job's parameters are over {MAX_PARAM_BYTES} bytes; put large data in a topic"
         )));
     }
-    let lacks = |what| {
-        refused(format!("this node cannot run {what}; compile the job into the nodes, and use --native"))
-    };
     match source {
         Some(Source::Native(topology)) => Ok(JobSource::Native { topology, params }),
-        Some(Source::Sql(_)) => Err(lacks("SQL")),
+        Some(Source::Sql(_)) => Err(invalid("SQL goes through the catalog")),
         Some(Source::Wasm(bytes)) => Ok(JobSource::Wasm { module: Module::new(bytes)?, params }),
         None => Err(invalid("the request has no code; name a topology")),
     }

@@ -9,6 +9,7 @@ use super::json;
 use crate::{
     cast,
     error::RowError,
+    expr::{Expr, eval_all},
     types::Type,
     value::{Value, Values},
 };
@@ -40,6 +41,26 @@ impl Key {
                 json::write_array(&mut out, values.iter().zip(types));
                 Self::from_bytes(out.as_bytes())
             }
+        }
+    }
+
+    /// A key that no row has, not even the group of nulls.
+    pub fn unmatched() -> Self {
+        Self::from_bytes(&[0xfe])
+    }
+
+    /// What to join by. Null matches nothing.
+    pub fn to_match(exprs: &[Expr], types: &[Type], row: &[Value]) -> Result<Option<Self>, RowError> {
+        let values = eval_all(exprs, row)?;
+        Ok((!values.iter().any(Value::is_null)).then(|| Self::new(&values, types)))
+    }
+
+    /// The one spelling of a key that a user wrote, such as `7` for `007`.
+    pub fn respelled(self, types: &[Type]) -> Result<Self, RowError> {
+        if matches!(types, [Type::Text]) {
+            Ok(self)
+        } else {
+            Ok(Self::new(&read_key(&self.0, types)?, types))
         }
     }
 

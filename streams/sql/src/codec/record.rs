@@ -27,97 +27,127 @@ pub(crate) fn record_columns() -> [Column; 5] {
     ]
 }
 
-/// Reads some columns of a relation. The others are null, or missing if they come last.
+/// Reads some columns of a relation, and leaves the rest of each record alone.
 #[derive(Clone, Debug)]
 pub(crate) struct Decoder {
     relation: Arc<Relation>,
+    /// For each column of the rows, its place in the relation.
+    picked: Vec<usize>,
+    columns: Vec<Column>,
+    /// The places in a row that the record's value fills.
     from_value: Vec<usize>,
     /// The types of the key's columns, if any of them is read.
     key_types: Option<Vec<Type>>,
-    from_record: Vec<usize>,
-    width: usize,
 }
 
 impl Decoder {
-    pub fn new(relation: &Arc<Relation>, used: &[bool]) -> Self {
-        let used = || (0..used.len()).filter(|&index| used[index]);
-        let own = relation.columns.len();
-        let in_key = |index: &usize| relation.is_only_in_key(*index);
+    pub fn new(relation: &Arc<Relation>, picked: &[usize]) -> Self {
+        let all = relation.readable_columns();
+        let in_value = |&place: &usize| relation.value_columns().any(|index| index == picked[place]);
         Self {
-            from_value: used().filter(|index| *index < own && !in_key(index)).collect(),
-            key_types: used().any(|index| in_key(&index)).then(|| relation.key_types()),
-            from_record: used().filter(|index| *index >= own).collect(),
-            width: used().next_back().map_or(0, |last| last + 1).max(own),
+            picked: picked.to_vec(),
+            columns: picked.iter().map(|&index| all[index].clone()).collect(),
+            from_value: (0..picked.len()).filter(in_value).collect(),
+            key_types: picked
+                .iter()
+                .any(|&index| relation.is_only_in_key(index))
+                .then(|| relation.key_types()),
             relation: Arc::clone(relation),
         }
     }
 
-    /// The row of a record, or `None` if it has no value.
-    pub fn decode(&self, record: &RecordRef<'_>, partition: u32) -> Result<Option<Values>, RowError> {
-        let Some(value) = record.value else { return Ok(None) };
-        let mut row = Values::from_elem(Value::Null, self.width);
-        self.read_value(value, &mut row)?;
-        if let (Some(types), Some(key)) = (&self.key_types, record.key) {
-            self.place_key(read_key(key, types)?, &mut row);
-        }
-        for &index in &self.from_record {
-            row[index] = match index - self.relation.columns.len() {
-                0 => crate::time::timestamp(record.timestamp)?,
-                1 => record.key.map_or(Value::Null, |key| Value::text(String::from_utf8_lossy(key))),
-                2 => Value::Int(partition.into()),
-                3 => Value::Int(record.offset),
-                _ => headers(record),
-            };
-        }
-        Ok(Some(row))
+    /// Where a column of the relation is in the rows.
+    pub fn place_of(&self, index: usize) -> Option<usize> {
+        self.picked.iter().position(|&picked| picked == index)
     }
 
-    /// What is known of a deleted row: the columns of its key.
-    pub fn decode_deleted(&self, key: &[u8]) -> Values {
-        let mut row = Values::from_elem(Value::Null, self.width);
-        self.place_key(read_key(key, &self.relation.key_types()).unwrap_or_default(), &mut row);
-        row
-    }
-
-    fn place_key(&self, key: Values, row: &mut [Value]) {
-        self.relation.key.iter().flatten().zip(key).for_each(|(&index, value)| row[index] = value);
-    }
-
-    fn read_value(&self, value: &[u8], row: &mut [Value]) -> Result<(), RowError> {
-        let relation = &*self.relation;
+    /// Starts a row from a record's value.
+    pub fn read_value(&self, value: &[u8]) -> Result<Values, RowError> {
+        let mut row = Values::from_elem(Value::Null, self.picked.len());
         let text = || str::from_utf8(value).map_err(|_| RowError::new("the value is not UTF-8"));
-        let parse = |text: &str, index: usize| {
-            let Column { name, ty } = &relation.columns[index];
+        let parse = |text: &str, place: usize| {
+            let Column { name, ty } = &self.columns[place];
             cast::parse(text, ty).map_err(|error| error.within(name))
         };
-        match relation.format {
-            Format::Json => json::read_object(text()?, &relation.columns, &self.from_value, row)?,
+        match self.relation.format {
+            Format::Json => json::read_object(text()?, &self.columns, &self.from_value, &mut row)?,
             Format::Csv { delimiter } => {
                 let fields = csv::split(text()?, delimiter)?;
-                let expected = relation.value_columns().count();
-                if fields.len() != expected {
-                    let found = fields.len();
+                let (expected, found) = (self.relation.value_columns().count(), fields.len());
+                if found != expected {
                     return Err(RowError::new(format_args!(
                         "bad CSV: expected {expected} fields, found {found}"
                     )));
                 }
-                for (index, field) in relation.value_columns().zip(fields) {
-                    if let Some(field) = field.filter(|_| self.from_value.contains(&index)) {
-                        row[index] = parse(&field, index)?;
+                for (index, field) in self.relation.value_columns().zip(fields) {
+                    if let Some((place, field)) = self.place_of(index).zip(field) {
+                        row[place] = parse(&field, place)?;
                     }
                 }
             }
             Format::Raw => {
-                for &index in &self.from_value {
-                    row[index] = match (&relation.columns[index].ty, str::from_utf8(value)) {
+                for &place in &self.from_value {
+                    row[place] = match (&self.columns[place].ty, str::from_utf8(value)) {
                         (Type::Bytes, _) => Value::Bytes(value.into()),
-                        (_, Ok(text)) => parse(text, index)?,
-                        (_, Err(_)) => parse(&String::from_utf8_lossy(value), index)?,
+                        (_, Ok(text)) => parse(text, place)?,
+                        (_, Err(_)) => parse(&String::from_utf8_lossy(value), place)?,
                     };
                 }
             }
         }
+        Ok(row)
+    }
+
+    /// Whether [`complete`](Self::complete) has anything to do.
+    pub fn reads_more_than_value(&self) -> bool {
+        self.from_value.len() < self.picked.len()
+    }
+
+    /// Fills in what is not in the record's value.
+    pub fn complete(
+        &self,
+        row: &mut [Value],
+        record: &RecordRef<'_>,
+        partition: u32,
+    ) -> Result<(), RowError> {
+        if let (Some(types), Some(key)) = (&self.key_types, record.key) {
+            self.place_key(read_key(key, types)?, row);
+        }
+        for (value, index) in row.iter_mut().zip(&self.picked) {
+            *value = match index.checked_sub(self.relation.columns.len()) {
+                None => continue,
+                Some(0) => crate::time::timestamp(record.timestamp)?,
+                Some(1) => record.key.map_or(Value::Null, |key| Value::text(String::from_utf8_lossy(key))),
+                Some(2) => Value::Int(partition.into()),
+                Some(3) => Value::Int(record.offset),
+                Some(_) => headers(record),
+            };
+        }
         Ok(())
+    }
+
+    /// What is known of a deleted row: the columns of its key.
+    pub fn read_deleted(&self, key: &[u8]) -> Values {
+        let mut row = Values::from_elem(Value::Null, self.picked.len());
+        self.place_key(read_key(key, &self.relation.key_types()).unwrap_or_default(), &mut row);
+        row
+    }
+
+    /// The row of a key and value that a store holds.
+    pub fn read_stored(&self, key: &[u8], value: &[u8]) -> Result<Values, RowError> {
+        let mut row = self.read_value(value)?;
+        if let Some(types) = &self.key_types {
+            self.place_key(read_key(key, types)?, &mut row);
+        }
+        Ok(row)
+    }
+
+    fn place_key(&self, key: Values, row: &mut [Value]) {
+        for (&index, value) in self.relation.key.iter().flatten().zip(key) {
+            if let Some(place) = self.place_of(index) {
+                row[place] = value;
+            }
+        }
     }
 }
 
@@ -125,7 +155,7 @@ fn headers(record: &RecordRef<'_>) -> Value {
     let mut out = String::from("{");
     for header in record.headers.iter() {
         out.push_str(if out.len() > 1 { "," } else { "" });
-        json::write_string(&mut out, &String::from_utf8_lossy(header.key));
+        json::write_string(&mut out, header.key);
         out.push(':');
         let value = header.value.map_or(Value::Null, |value| Value::text(String::from_utf8_lossy(value)));
         json::write_value(&mut out, &value, &Type::Text);

@@ -15,7 +15,7 @@ use std::ops::Deref;
 
 use regex::Regex;
 
-pub(crate) use self::pattern::compile_pattern;
+pub(crate) use self::{pattern::compile_pattern, time::zone};
 use crate::{error::RowError, expr::Expr, types::Type, value::Value};
 
 type Outcome = Result<Value, RowError>;

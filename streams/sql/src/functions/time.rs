@@ -26,7 +26,7 @@ fn unit(name: &str) -> Result<(&'static str, Interval), RowError> {
 }
 
 /// The bundled rules, so that all nodes agree.
-fn zone(name: &str) -> Result<TimeZone, RowError> {
+pub(crate) fn zone(name: &str) -> Result<TimeZone, RowError> {
     let zone = TimeZoneDatabase::bundled().get(name);
     zone.map_err(|_| RowError::new(format_args!("there is no time zone {:?}", brief(name))))
 }
@@ -97,7 +97,7 @@ fn add_days(a: Arguments<'_>, days: i64) -> Outcome {
 }
 
 fn strftime(a: Arguments<'_>) -> Outcome {
-    let time = Timestamp::from_millisecond(a.int(0)).map_err(RowError::new)?.to_zoned(TimeZone::UTC);
+    let time = Timestamp::from_millisecond(a.int(0)).map_err(RowError::new)?.to_zoned_datetime(TimeZone::UTC);
     // A directive is at least two bytes, and can be padded to 255.
     Value::check_length(a.text(1).len() * 128)?;
     strtime::format(a.text(1), &time).map(Value::text).map_err(RowError::new)

@@ -50,6 +50,7 @@ struct Scratch<'a> {
     name: String,
     topics: Vec<String>,
     job: Option<String>,
+    sql_stream: Option<String>,
 }
 
 impl Scratch<'_> {
@@ -84,6 +85,9 @@ impl Scratch<'_> {
         if let Some(job) = &self.job {
             unless_missing(self.client.jobs().delete(job).await)?;
         }
+        if let Some(stream) = &self.sql_stream {
+            self.client.sql(format!("DROP STREAM IF EXISTS \"{stream}\"")).await?.rows().await?;
+        }
         for topic in &self.topics {
             unless_missing(self.client.admin().delete_topic(topic).await)?;
         }
@@ -99,8 +103,14 @@ impl Bench {
             Self::Wordcount(bench) => &bench.common,
         };
         let name = format!("bench-{:08x}", fastrand::u32(..));
-        let mut scratch =
-            Scratch { client: connection.client()?, common, name, topics: Vec::new(), job: None };
+        let mut scratch = Scratch {
+            client: connection.client()?,
+            common,
+            name,
+            topics: Vec::new(),
+            job: None,
+            sql_stream: None,
+        };
         let measure = async {
             match &self {
                 Self::Produce(bench) => bench.produce(&mut scratch).await,

@@ -14,13 +14,16 @@ use crate::error::{Context, Result};
 use crate::feed::bulk_producer;
 use crate::output::counted;
 use crate::progress;
-use crate::word_count::{Text, WordCount};
+use crate::word_count::{Flavour, Text, WordCount};
 
 #[derive(Args, Debug)]
 pub(crate) struct Wordcount {
     /// The text [default: 5 million made-up words, as unevenly frequent as real ones]
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
+    /// How the job is written
+    #[arg(long, value_enum, default_value_t, alias = "flavor")]
+    flavour: Flavour,
     #[command(flatten)]
     pub common: Common,
 }
@@ -30,13 +33,15 @@ impl Wordcount {
         let directory = tempfile::TempDir::with_prefix("logmill-bench-")
             .context("cannot create a temporary directory")?;
         let text = Text::gather(self.files.clone(), made_up_text, directory.path()).await?;
-        let (client, word_count) = (scratch.client.clone(), WordCount::named(&scratch.name));
+        let word_count = WordCount { flavour: self.flavour, ..WordCount::named(&scratch.name) };
+        let client = scratch.client.clone();
         scratch.create_topic(&word_count.input).await?;
         scratch.create_topic(&word_count.output).await?;
         let topic = bulk_producer(&client).build().await?.raw_topic(&word_count.input).await?;
         text.feed(1..u64::MAX, &topic, &progress::bytes(Some(text.bytes))).await?;
 
         scratch.job = Some(word_count.job.clone());
+        scratch.sql_stream = (self.flavour == Flavour::Sql).then(|| word_count.input.clone());
         let started = Instant::now();
         word_count.submit(&client).await?;
         job::wait(&client, &word_count.job).await?;
