@@ -18,7 +18,13 @@ use crate::progress;
 use crate::signals::StopSignals;
 use crate::word_count::{Text, WordCount};
 
-const DOCS: &[&str] = &[include_str!("../../../../docs/cli.md")];
+const DOCS: &[&str] = &[
+    include_str!("../../../../docs/architecture.md"),
+    include_str!("../../../../docs/cli.md"),
+    include_str!("../../../../docs/client.md"),
+    include_str!("../../../../docs/formats.md"),
+    include_str!("../../../../docs/running-jobs.md"),
+];
 const TIMEOUT: Duration = Duration::from_secs(120);
 const TOP_WORDS: usize = 10;
 

@@ -243,6 +243,13 @@ fn headers_may_have_gaps_repeats_or_one_name() {
 }
 
 #[test]
+fn titles_and_units_are_told_from_headers_and_records() {
+    assert_eq!(records("Report, March\n\nid,n\n1,2\n", CSV), [r#"-|{"id":1,"n":2}"#]);
+    assert_eq!(records("t,w\ns,kg\n1,2\n", CSV), [r#"-|{"t":1,"w":2}"#]);
+    assert_eq!(records("id,n\nabc,x\n1,2\n", CSV).len(), 2);
+}
+
+#[test]
 fn quotes_hold_line_ends_and_quotes() {
     assert_eq!(
         records("a,b\r\n\"x\r\n\"\"y\"\"\",5\" disk\r\n\"Hi\" she said,\" z \"\r\n", CSV),

@@ -76,8 +76,11 @@ struct Example {
 }
 
 impl Example {
-    fn new(line: u64, cell: &str) -> Self {
-        Self { line, cell: cell.chars().take(100).collect() }
+    /// Rows are not observed in order.
+    fn keep_earliest(kept: &mut Option<Self>, line: u64, cell: &str) {
+        if kept.as_ref().is_none_or(|kept| line < kept.line) {
+            *kept = Some(Self { line, cell: cell.chars().take(100).collect() });
+        }
     }
 }
 
@@ -122,7 +125,7 @@ impl Evidence {
             self.booleans += 1;
         } else if !self.observe_number(line, cell) && !self.observe_date(line, cell, expects_dates) {
             self.numbers_with_units += u64::from(is_number_with_unit(cell));
-            self.first_word.get_or_insert_with(|| Example::new(line, cell));
+            Example::keep_earliest(&mut self.first_word, line, cell);
         }
     }
 
@@ -136,7 +139,7 @@ impl Evidence {
             self.has_fractions[index] |= !matches!(number, Number::Whole(_));
         }
         if matches!(&readings, [Some(one), Some(other)] if one != other) {
-            self.ambiguous_number.get_or_insert_with(|| Example::new(line, cell));
+            Example::keep_earliest(&mut self.ambiguous_number, line, cell);
         }
         readings != [None, None]
     }
@@ -151,7 +154,7 @@ impl Evidence {
             self.has_times |= matches!(reading, Some(Moment::Instant(_)));
         }
         if matches!(readings, [Some(one), Some(other)] if one != other) {
-            self.ambiguous_date.get_or_insert_with(|| Example::new(line, cell));
+            Example::keep_earliest(&mut self.ambiguous_date, line, cell);
         }
         readings != [None, None]
     }

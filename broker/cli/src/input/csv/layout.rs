@@ -172,8 +172,19 @@ impl Sample {
             |row: &Row| row.filled_cells().count() + usize::from(used > 1 && row.cell(0).is_empty()) >= used;
         let is_comment = |row: &Row| row.cell(0).starts_with('#') && row.len() < self.width;
         let first = top.iter().position(|row| is_complete(row) && !is_comment(row)).unwrap_or(top.len());
-        if top.get(first).is_some_and(is_names) {
-            return top.get(first);
+        match &top[first..] {
+            // A title with a comma in it can be as wide as the table.
+            [title, names, data, ..]
+                if names.line > title.line + 1
+                    && data.line == names.line + 1
+                    && is_complete(names)
+                    && is_names(names)
+                    && !is_names(data) =>
+            {
+                return Some(names);
+            }
+            [names, ..] if is_names(names) => return Some(names),
+            _ => {}
         }
         // Either the header has gaps, or details of the export stand above a blank line.
         let with_gaps =

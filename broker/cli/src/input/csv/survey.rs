@@ -42,6 +42,12 @@ impl Survey {
                 Ok(false) | Err(_) => break,
             }
         }
+        // With no rows between them, the last cannot be a total, and is all that the first can be judged by.
+        if let Some(second) =
+            last.take_if(|_| is_whole_input && !survey.columns.iter().any(|column| column.has_cells))
+        {
+            survey.observe(&second);
+        }
         if let Some(first) = first {
             survey.observe_unless(&first, survey.is_units(&first), "units", notes);
         }
@@ -67,16 +73,21 @@ impl Survey {
         }
     }
 
-    /// Short words such as `kg` or `[m/s]`, and only above numbers.
+    /// Short words such as `kg` or `[m/s]`, and only above numbers. Words in every cell could be a record,
+    /// so then one of them must plainly be a unit.
     fn is_units(&self, row: &Row) -> bool {
-        let longest = if row.cells().any(str::is_empty) { 12 } else { 5 };
-        let is_unit = |cell: &str| {
-            let is_short = cell.chars().count() <= longest || cell.starts_with(['(', '[']);
-            is_short && !cell.contains(|symbol: char| symbol.is_ascii_digit())
+        const COMMON: [&str; 12] = ["s", "ms", "min", "h", "mm", "cm", "m", "km", "g", "kg", "usd", "eur"];
+        let is_plain = |cell: &str| {
+            cell.is_empty()
+                || cell.contains(['(', '[', '%', '$', '€', '°'])
+                || COMMON.contains(&&*cell.to_lowercase())
         };
+        let is_word =
+            |cell: &str| cell.chars().count() <= 16 && !cell.contains(|symbol: char| symbol.is_ascii_digit());
         let mut cells = self.columns.iter().zip(row.cells());
-        !row.cells().all(is_missing)
-            && cells.all(|(column, cell)| cell.is_empty() || (column.is_numeric() && is_unit(cell)))
+        row.cells().any(is_plain)
+            && !row.cells().all(is_missing)
+            && cells.all(|(column, cell)| cell.is_empty() || (column.is_numeric() && is_word(cell)))
     }
 
     /// Says so, and adds up.
