@@ -153,6 +153,10 @@ impl System for Kafka {
         "Kafka"
     }
 
+    fn runs_on_jvm(&self) -> bool {
+        true
+    }
+
     fn create_topic(&mut self, topic: &str, partitions: u32) -> Result<()> {
         self.tell(&["create", topic, &partitions.to_string()])
     }

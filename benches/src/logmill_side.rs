@@ -29,6 +29,10 @@ fn program() -> Result<Command> {
 
 impl Logmill {
     pub fn start(directory: &Path) -> Result<Self> {
+        Self::start_with(directory, &[])
+    }
+
+    pub fn start_with(directory: &Path, settings: &[&str]) -> Result<Self> {
         let addresses = free_ports::<6>()?.map(|port| format!("127.0.0.1:{port}"));
         let (client_addresses, peer_addresses) = addresses.split_at(3);
         let peers: Vec<_> =
@@ -38,7 +42,7 @@ impl Logmill {
             let data = directory.join(format!("node-{id}"));
             let mut command = program()?;
             command.args(["serve", "--node-id", &id.to_string(), "--peers", &peers.join(",")]);
-            command.args(["--kafka-listen", "127.0.0.1:0"]);
+            command.args(["--kafka-listen", "127.0.0.1:0"]).args(settings);
             command.args(["--listen", &client_addresses[id - 1], "--peer-listen", &peer_addresses[id - 1]]);
             command
                 .arg("--data-dir")
@@ -53,8 +57,14 @@ impl Logmill {
         Ok(logmill)
     }
 
+    pub fn command(&self, arguments: &[&str]) -> Result<Command> {
+        let mut command = program()?;
+        command.args(["--broker", &self.brokers, "--timeout", "180"]).args(arguments);
+        Ok(command)
+    }
+
     pub fn run(&self, arguments: &[&str]) -> Result<Vec<u8>> {
-        run(program()?.args(["--broker", &self.brokers, "--timeout", "180"]).args(arguments))
+        run(&mut self.command(arguments)?)
     }
 
     pub fn ask<T: DeserializeOwned>(&self, arguments: &[&str]) -> Result<T> {
@@ -65,6 +75,10 @@ impl Logmill {
 impl System for Logmill {
     fn name(&self) -> &'static str {
         "Logmill"
+    }
+
+    fn runs_on_jvm(&self) -> bool {
+        false
     }
 
     fn create_topic(&mut self, topic: &str, partitions: u32) -> Result<()> {

@@ -3,6 +3,7 @@
 mod corpus;
 mod idle;
 mod kafka;
+mod large_state;
 mod logmill_side;
 mod machine;
 mod process;
@@ -37,10 +38,10 @@ struct Arguments {
     /// The workloads
     #[arg(value_enum, default_values = ["produce-100b", "produce-1kb", "consume", "wordcount"])]
     rows: Vec<Row>,
-    /// A quarter of the data, and one run
+    /// A quarter of the data (of large-state, a hundredth), and one run
     #[arg(long)]
     quick: bool,
-    /// Measured runs of each workload, after one to warm up [default: 3]
+    /// Measured runs of each workload, after the warm-up [default: 3]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     runs: Option<u32>,
     /// Multiplies the amount of data [default: 1]
@@ -96,7 +97,8 @@ fn run(arguments: &Arguments) -> Result<()> {
     let runs = arguments.runs.unwrap_or(if arguments.quick { 1 } else { 3 });
     fs::create_dir_all(&arguments.directory)?;
     let cache = arguments.directory.canonicalize()?;
-    let rows: Vec<_> = arguments.rows.iter().copied().filter(|&row| row != Row::Idle).collect();
+    let rows: Vec<_> =
+        arguments.rows.iter().copied().filter(|row| !matches!(row, Row::Idle | Row::LargeState)).collect();
     let runs_on = |side| arguments.only.is_none_or(|only| only == side);
 
     let jars = (runs_on(Side::Kafka) && !rows.is_empty())
@@ -124,6 +126,7 @@ fn run(arguments: &Arguments) -> Result<()> {
         partitions: arguments.partitions,
         rows: rows.iter().map(blank).collect(),
         idle: None,
+        large_state: None,
     };
     if runs_on(Side::Logmill) && !rows.is_empty() {
         in_empty_directory(&cache, |directory| {
@@ -147,6 +150,12 @@ fn run(arguments: &Arguments) -> Result<()> {
         let partitions = (3000.0 * scale).ceil() as u32;
         report.idle = Some(in_empty_directory(&cache, |directory| {
             idle::measure(&mut Logmill::start(directory)?, partitions)
+        })?);
+    }
+    if runs_on(Side::Logmill) && arguments.rows.contains(&Row::LargeState) {
+        let scale = arguments.scale.unwrap_or(if arguments.quick { 0.01 } else { 1.0 });
+        report.large_state = Some(in_empty_directory(&cache, |directory| {
+            large_state::measure(directory, arguments.partitions, scale)
         })?);
     }
     if arguments.json {

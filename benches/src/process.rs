@@ -24,6 +24,12 @@ impl Process {
     pub fn id(&self) -> u32 {
         self.0.id()
     }
+
+    /// Closes its stdin, and waits for it to succeed.
+    pub fn finish(&mut self, name: &str) -> Result<()> {
+        let status = self.0.wait()?;
+        if status.success() { Ok(()) } else { Err(format!("{name} ended with {status}").into()) }
+    }
 }
 
 impl Drop for Process {
@@ -95,6 +101,26 @@ pub fn meter<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, Cost)> {
     drop(stop);
     let peak_memory_bytes = sampler.join().map_err(|_| "the memory sampler panicked")?;
     Ok((result, Cost { cpu_seconds, peak_memory_bytes }))
+}
+
+/// Runs `work`, and gives the most memory that each of these processes had meanwhile.
+pub fn peak_memory_of<T>(ids: Vec<u32>, work: impl FnOnce() -> Result<T>) -> Result<(T, Vec<u64>)> {
+    let (stop, stopped) = mpsc::channel::<()>();
+    let sampler = std::thread::spawn(move || {
+        let mut peaks = vec![0; ids.len()];
+        loop {
+            for (peak, &id) in peaks.iter_mut().zip(&ids) {
+                // One that has been killed keeps its peak.
+                *peak = memory_bytes(id).unwrap_or(0).max(*peak);
+            }
+            if stopped.recv_timeout(MEMORY_SAMPLE_INTERVAL) != Err(RecvTimeoutError::Timeout) {
+                return peaks;
+            }
+        }
+    });
+    let result = work()?;
+    drop(stop);
+    Ok((result, sampler.join().map_err(|_| "the memory sampler panicked")?))
 }
 
 fn children() -> Vec<u32> {

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::idle::Idle;
+use crate::large_state::LargeState;
 use crate::machine::Machine;
 use crate::rows::Sample;
 
@@ -15,6 +16,7 @@ pub struct Report {
     pub partitions: u32,
     pub rows: Vec<RowReport>,
     pub idle: Option<Idle>,
+    pub large_state: Option<LargeState>,
 }
 
 #[derive(Serialize)]
@@ -96,6 +98,9 @@ impl fmt::Display for Report {
                 idle.failover_seconds
             )?;
         }
+        if let Some(large_state) = &self.large_state {
+            large_state.fmt(out)?;
+        }
         let machine = &self.machine;
         let synced = machine.synced_bytes_per_second / 1e6;
         writeln!(out, "| Machine | |\n|---|---|")?;
@@ -103,7 +108,7 @@ impl fmt::Display for Report {
         writeln!(out, "| Memory | {:.0} GiB |", machine.memory_bytes as f64 / f64::from(1 << 30))?;
         writeln!(
             out,
-            "| Synced appends to one file | {synced:.0} MB/s, or {:.0} MB/s for each of three replicas |",
+            "| Synced appends to eight files | {synced:.0} MB/s, or {:.0} MB/s for each of three replicas |",
             synced / 3.0
         )?;
         match machine.plain_loop_words_per_second {

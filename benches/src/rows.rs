@@ -2,6 +2,8 @@
 //!
 //! A new row is a variant here, and a method of [`System`] if it needs a new kind of work.
 
+use std::time::{Duration, Instant};
+
 use clap::ValueEnum;
 use serde::Serialize;
 
@@ -24,6 +26,8 @@ pub enum Row {
     Wordcount,
     /// Logmill alone: what 3,000 idle partitions cost, and their failover
     Idle,
+    /// Logmill alone: the memory that a table of 20 million keys takes, and its failover
+    LargeState,
 }
 
 /// The sizes that both systems get.
@@ -50,6 +54,7 @@ impl Row {
             Self::Consume => "Consume 100 B",
             Self::Wordcount => "Word count",
             Self::Idle => "Idle partitions",
+            Self::LargeState => "Large state",
         }
     }
 
@@ -64,11 +69,22 @@ impl Row {
             Self::Produce100B | Self::Consume => scaled(4e6),
             Self::Produce1Kb => scaled(5e5),
             Self::Wordcount => workload.corpus.as_ref().map_or(0, |corpus| corpus.words),
-            Self::Idle => 0,
+            Self::Idle | Self::LargeState => 0,
         }
     }
 
-    /// Runs once to warm up, and then `runs` times.
+    /// How long a JVM repeats the row before it is measured. The first row compiles most of the brokers'
+    /// code, and the consumer has already run in the checks of the rows before it.
+    fn jvm_warm_up(self) -> Duration {
+        Duration::from_secs(match self {
+            Self::Produce100B => 30,
+            Self::Wordcount => 25,
+            Self::Produce1Kb => 12,
+            Self::Consume | Self::Idle | Self::LargeState => 4,
+        })
+    }
+
+    /// Runs at least once to warm up, and then `runs` times.
     pub fn measure(self, system: &mut dyn System, workload: &Workload, runs: u32) -> Result<Vec<Sample>> {
         let amount = self.amount(workload);
         let name = self.to_possible_value().ok_or("a row without a name")?.get_name().to_owned();
@@ -82,29 +98,27 @@ impl Row {
                 system.load_lines(&name, &corpus()?.file)?;
             }
         }
+        let warm_at = Instant::now() + if system.runs_on_jvm() { self.jvm_warm_up() } else { Duration::ZERO };
         let mut samples = Vec::new();
-        for run in 0..=runs {
+        for run in 0.. {
+            let is_warm = run > 0 && Instant::now() >= warm_at;
             let topic = format!("{name}-{run}");
-            let (seconds, cost) = match self {
+            let (seconds, Cost { cpu_seconds, peak_memory_bytes }) = match self {
                 Self::Consume => consume(system, &name, amount, record_size)?,
                 Self::Wordcount => count_words(system, &name, &topic, workload.partitions, corpus()?)?,
                 _ => produce(system, &topic, workload.partitions, amount, record_size)?,
             };
             let per_second = amount as f64 / seconds;
-            let label = if run == 0 { "warm-up".to_owned() } else { format!("run {run}") };
+            let (system, label) = (system.name(), if is_warm { "measured" } else { "warm-up" });
             eprintln!(
-                "{}, {}, {label}: {per_second:.0} {}/s in {seconds:.2} s",
-                system.name(),
+                "{system}, {}, {label}: {per_second:.0} {}/s in {seconds:.2} s",
                 self.title(),
                 self.unit()
             );
-            let Cost { cpu_seconds, peak_memory_bytes } = cost;
-            samples.extend((run > 0).then_some(Sample {
-                per_second,
-                seconds,
-                cpu_seconds,
-                peak_memory_bytes,
-            }));
+            samples.extend(is_warm.then_some(Sample { per_second, seconds, cpu_seconds, peak_memory_bytes }));
+            if samples.len() == runs as usize {
+                break;
+            }
         }
         system.clear()?;
         Ok(samples)

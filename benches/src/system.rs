@@ -26,6 +26,7 @@ pub struct Consumed {
 /// A running cluster of three nodes, with its own client. Every topic has three replicas.
 pub trait System {
     fn name(&self) -> &'static str;
+    fn runs_on_jvm(&self) -> bool;
     fn create_topic(&mut self, topic: &str, partitions: u32) -> Result<()>;
     /// Deletes every topic, so that the next run starts as this one did.
     fn clear(&mut self) -> Result<()>;
