@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use logmill_client::{ClusterStatus, ErrorCode, NewTopic};
+use logmill_client::{ClusterStatus, ErrorCode, NewTopic, TopicChanges};
 use logmill_tests::{Cluster, Ledger, eventually, once};
 
 #[tokio::test(flavor = "multi_thread")]
@@ -64,4 +64,77 @@ async fn a_second_node_with_a_running_nodes_id_is_turned_away() {
     assert_eq!(output.status.code(), Some(1));
     assert!(String::from_utf8_lossy(&output.stderr).contains("another node 2 is running"));
     assert!(cluster.admin().cluster_status().await.unwrap().healthy);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_throttled_replica_does_not_vote_until_it_has_the_log() {
+    let mut cluster = Cluster::start_with(1, &[]).await;
+    let (client, admin) = (cluster.client(), cluster.admin());
+    admin.create_topic(NewTopic::new("t").partitions(1)).await.unwrap();
+    let topic = client.producer().build().await.unwrap().topic::<(), String>("t").await.unwrap();
+    let write = async |bytes| topic.send(&(), &"x".repeat(bytes)).await.unwrap().await.unwrap().offset;
+    cluster.add_node(&[]);
+    cluster.wait_healthy().await;
+    for _ in 0..3 {
+        write(1_000_000).await;
+    }
+
+    // At this rate the copy would take most of an hour.
+    cluster.stop(1).await;
+    cluster.set_variable(1, "LOGMILL_MOVE_BYTES_PER_SECOND", "1000");
+    cluster.restart(1);
+    admin.alter_topic("t", TopicChanges::new().replicas(2)).await.unwrap();
+    eventually("the move begins", async || {
+        once(admin.cluster_status().await.unwrap(), |status| status.moving_partitions == 1)
+    })
+    .await;
+    for offset in 3..100 {
+        assert_eq!(write(1).await, offset);
+    }
+    let partition = async || admin.describe_topic("t").await.unwrap().metadata.unwrap().partitions.remove(0);
+    assert_eq!((partition().await.replicas, partition().await.in_sync), (vec![1, 2], vec![1]));
+    cluster.kill(2);
+    assert_eq!(write(1).await, 100, "a voter's death would have stopped a group of two");
+
+    cluster.stop(1).await;
+    cluster.set_variable(1, "LOGMILL_MOVE_BYTES_PER_SECOND", "100000000");
+    (1..=2).for_each(|node| cluster.restart(node));
+    cluster.wait_healthy().await;
+    assert_eq!(partition().await.in_sync, [1, 2]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_that_shares_no_protocol_version_is_told_to_upgrade() {
+    #[derive(prost::Message)]
+    struct Protocol {
+        #[prost(uint32, tag = "1")]
+        oldest: u32,
+        #[prost(uint32, tag = "2")]
+        newest: u32,
+    }
+    #[derive(prost::Message)]
+    struct Register {
+        #[prost(message, optional, tag = "5")]
+        protocol: Option<Protocol>,
+    }
+
+    let cluster = Cluster::start(1).await;
+    let channel = tonic::transport::Endpoint::new(format!("http://{}", cluster.peer_address(1))).unwrap();
+    let mut peer = tonic::client::Grpc::new(channel.connect().await.unwrap());
+    let mut register = async |oldest, newest| {
+        let request = tonic::Request::new(Register { protocol: Some(Protocol { oldest, newest }) });
+        let (path, codec) =
+            ("/logmill.peer.Peer/Register".parse().unwrap(), logmill_proto::Codec::<_, ()>::default());
+        peer.ready().await.unwrap();
+        peer.unary(request, path, codec).await.unwrap_err().message().to_owned()
+    };
+    assert!(
+        register(900, 901)
+            .await
+            .contains("peer protocols 900 to 901 and the other 1 to 1; upgrade the older one")
+    );
+    assert!(
+        register(1, 901).await.contains("bad node record"),
+        "a newer node that still speaks version 1 is heard"
+    );
 }

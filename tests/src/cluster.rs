@@ -9,7 +9,7 @@ use std::{
 };
 
 use logmill_client::{Admin, Client, ClusterStatus};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, prlimit};
 use tempfile::TempDir;
 
 use crate::{PATIENCE, eventually, once};
@@ -34,6 +34,7 @@ struct Node {
     peer: SocketAddr,
     kafka: SocketAddr,
     flags: Vec<String>,
+    variables: BTreeMap<String, String>,
     process: Option<Child>,
 }
 
@@ -90,12 +91,18 @@ impl Cluster {
         serve.args(["serve", "--node-id", &id.to_string(), "--data-dir"]).arg(self.data_dir(id));
         serve.args(["--listen", &node.client.to_string(), "--peer-listen", &node.peer.to_string()]);
         serve.env("LOGMILL_KAFKA_LISTEN", node.kafka.to_string()).args(&self.flags).args(&node.flags);
+        serve.envs(&node.variables);
         serve
     }
 
     /// Adds flags to a node's command line, for its next start.
     pub fn add_flags(&mut self, id: u32, flags: &[&str]) {
         self.node_mut(id).flags.extend(owned(flags));
+    }
+
+    /// Sets a variable in a node's environment, for its next start.
+    pub fn set_variable(&mut self, id: u32, name: &str, value: &str) {
+        self.node_mut(id).variables.insert(name.to_owned(), value.to_owned());
     }
 
     /// `kill -9`.
@@ -135,6 +142,19 @@ impl Cluster {
     /// SIGCONT.
     pub fn resume(&self, id: u32) {
         self.signal(id, Signal::CONT);
+    }
+
+    /// Says whether a running node may open further files and sockets. Those that it has stay open.
+    pub fn allow_opening_files(&self, id: u32, allowed: bool) {
+        let process = Pid::from_child(self.nodes[&id].process.as_ref().expect("the node is running"));
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        let current = if allowed { maximum } else { Some(0) };
+        prlimit(Some(process), Resource::Nofile, Rlimit { current, maximum }).unwrap();
+    }
+
+    /// Waits until a node has printed this text.
+    pub async fn wait_for_log(&self, id: u32, text: &str) {
+        eventually(text, async || once(self.log(id), |log| log.contains(text))).await;
     }
 
     /// The ids of the nodes that have a process.
@@ -227,7 +247,10 @@ impl Cluster {
         let free: Vec<_> =
             listeners.filter(|listener| !taken.contains(&listener.local_addr().unwrap())).take(3).collect();
         let [client, peer, kafka] = [0, 1, 2].map(|position| free[position].local_addr().unwrap());
-        self.nodes.insert(id, Node { client, peer, kafka, flags: Vec::new(), process: None });
+        self.nodes.insert(
+            id,
+            Node { client, peer, kafka, flags: Vec::new(), variables: BTreeMap::new(), process: None },
+        );
     }
 
     fn node_mut(&mut self, id: u32) -> &mut Node {
