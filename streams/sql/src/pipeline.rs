@@ -6,9 +6,9 @@ use crate::{
     codec::binary::Row,
     error::RowError,
     expr::eval_all,
-    limits::MAX_UNNESTED_ROWS,
+    limits::{MAX_QUERY_BYTES, MAX_UNNESTED_ROWS},
     plan::{Plan, Step},
-    value::{Value, Values},
+    value::{Value, Values, weight},
 };
 
 pub(crate) type Rows = SmallVec<[Row; 1]>;
@@ -38,7 +38,8 @@ impl Pipeline {
 
     /// All the rows, or an error and none.
     pub fn run(&self, row: Values) -> Result<Rows, RowError> {
-        let (mut rows, mut budget) = (Rows::new(), MAX_UNNESTED_ROWS);
+        let (mut rows, mut budget) =
+            (Rows::new(), Budget { rows: MAX_UNNESTED_ROWS, bytes: MAX_QUERY_BYTES });
         run(&self.0, row, &mut rows, &mut budget).map(|()| rows)
     }
 
@@ -51,7 +52,13 @@ impl Pipeline {
     }
 }
 
-fn run(steps: &[Step], mut row: Values, out: &mut Rows, budget: &mut usize) -> Result<(), RowError> {
+/// What may still be made of one row.
+struct Budget {
+    rows: usize,
+    bytes: usize,
+}
+
+fn run(steps: &[Step], mut row: Values, out: &mut Rows, budget: &mut Budget) -> Result<(), RowError> {
     for (index, step) in steps.iter().enumerate() {
         match step {
             Step::Filter(condition) if !condition.holds(&row)? => return Ok(()),
@@ -60,7 +67,7 @@ fn run(steps: &[Step], mut row: Values, out: &mut Rows, budget: &mut usize) -> R
                 let array = array.eval(&row)?;
                 let elements =
                     if *outer && array.as_list().is_empty() { &[Value::Null] } else { array.as_list() };
-                *budget = budget.checked_sub(elements.len()).ok_or_else(|| {
+                budget.rows = budget.rows.checked_sub(elements.len()).ok_or_else(|| {
                     RowError::new(format_args!("UNNEST makes more than {MAX_UNNESTED_ROWS} rows of one"))
                 })?;
                 out.reserve(elements.len());
@@ -69,7 +76,8 @@ fn run(steps: &[Step], mut row: Values, out: &mut Rows, budget: &mut usize) -> R
                     kept.iter().for_each(|&column| next.push(row[column].clone()));
                     next.push(element.clone());
                     match &steps[index + 1..] {
-                        [] => out.push(Row(next)),
+                        // Such a row needs no memory of its own, so it is not weighed.
+                        [] if kept.len() < 2 => out.push(Row(next)),
                         rest => run(rest, next, out, budget)?,
                     }
                 }
@@ -77,6 +85,11 @@ fn run(steps: &[Step], mut row: Values, out: &mut Rows, budget: &mut usize) -> R
             }
             _ => {}
         }
+    }
+    if budget.rows < MAX_UNNESTED_ROWS {
+        budget.bytes = budget.bytes.checked_sub(weight(&row)).ok_or_else(|| {
+            RowError::new(format_args!("UNNEST makes more than {} MiB of one row", MAX_QUERY_BYTES >> 20))
+        })?;
     }
     out.push(Row(row));
     Ok(())

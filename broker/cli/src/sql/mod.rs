@@ -1,7 +1,7 @@
 //! SQL on a node: `logmill_sql` says what each statement means, and this carries it out.
 //!
-//! The catalog changes through the node's [`Broker`]. Records are read and written through a client of the
-//! cluster, since they may be on any node.
+//! The catalog and the jobs' stores are reached through the node's [`Broker`]. Topics are read and written through
+//! a client of the cluster, since they may be on any node.
 
 mod define;
 mod jobs;

@@ -1,7 +1,8 @@
 //! Feeding a query: a stream from its topic, a derived table from its job's store, any other from its snapshot.
 
-use logmill_client::{Consumer, Headers, Key, RecordRef, Row};
-use logmill_proto::v1::{Error, ErrorCode, WaitJobRequest};
+use futures_util::StreamExt;
+use logmill_client::{Consumer, Headers, RecordRef, Row};
+use logmill_proto::v1::{self, Error, ErrorCode, WaitJobRequest, row_key::Form};
 use logmill_sql::{Kind, Query, Relation, ResultRow, RowError};
 
 use super::{PATIENCE, Result, Session, compute, invalid, passed_on, snapshot::Snapshot};
@@ -96,24 +97,34 @@ impl Session {
     }
 
     async fn read_store(&self, mut query: Query, relation: &Relation) -> Result<Query> {
-        let table = self.client().await?.table(relation.name(), relation.name());
-        let all = logmill_client::Query::all();
-        let wanted = if let Some(key) = query.key() { all.key(Key::encoded(key.to_vec())) } else { all };
-        let mut rows = if query.follows() { table.subscribe(wanted).await } else { table.scan(wanted).await }
-            .map_err(passed_on)?;
-        let mut waiting = Vec::new();
-        while !query.is_done()
-            && let Some(row) = rows.next().await.map_err(passed_on)?
-        {
-            waiting.push(row);
-            if rows.buffered() == 0 {
-                let waiting = std::mem::take(&mut waiting);
-                query = self
-                    .feed(query, move |query, out| {
-                        waiting.iter().try_for_each(|row| push_stored(query, row, out))
-                    })
-                    .await?;
+        let table =
+            Some(v1::TableName { job: relation.name().to_owned(), store: relation.name().to_owned() });
+        let key = query.key().map(|key| v1::RowKey { form: Some(Form::Encoded(key.to_vec().into())) });
+        let (filter, mut retries) =
+            (Some(v1::RowFilter { key, ..Default::default() }), super::Retries::new());
+        let mut batches = loop {
+            let (table, filter) = (table.clone(), filter.clone());
+            let opened = if query.follows() {
+                self.broker
+                    .subscribe_rows(v1::SubscribeRowsRequest { table, filter })
+                    .await
+                    .map(StreamExt::boxed)
+            } else {
+                let request = v1::ScanRowsRequest { table, filter, ..Default::default() };
+                self.broker.scan_rows(request).await.map(StreamExt::boxed)
+            };
+            match opened {
+                Ok(batches) => break batches,
+                Err(error) => retries.pause(error).await?,
             }
+        };
+        while !query.is_done()
+            && let Some(batch) = batches.next().await.transpose()?
+        {
+            let push = move |query: &mut Query, out: &mut Vec<ResultRow>| {
+                batch.rows.iter().try_for_each(|row| push_stored(query, row, out))
+            };
+            query = self.feed(query, push).await?;
         }
         Ok(query)
     }

@@ -170,7 +170,12 @@ fn fit(function: &Function, args: &[Expr], loosely: bool) -> Option<Vec<Type>> {
             "any" => arg.ty.clone(),
             "array" => Some(arg.ty.clone()).filter(|ty| matches!(ty, Type::Array(_) | Type::Null))?,
             "T" => return common_type(args.iter()).ok(),
-            "element" => part(&args[0].ty, 0).clone(),
+            // The widest type whose values are held as the elements are.
+            "element" => match part(&args[0].ty, 0) {
+                Type::Int => Type::BigInt,
+                Type::Decimal { scale, .. } => Type::decimal(*scale),
+                element => element.clone(),
+            },
             "decimal" if matches!(arg.ty, Type::Decimal { .. }) => arg.ty.clone(),
             "decimal" => Type::decimal(0),
             "json" if arg.ty == Type::Text => return Some(Type::Json),

@@ -161,7 +161,7 @@ fn choose(left: &Plan, right: &Plan, sides: Sides, mut conditions: Vec<Expr>, at
                 .map(|part| part.as_column().map_or("its key", |index| &right.columns[index].name))
                 .collect();
             return Err(at.error(format!(
-                "a join with a table must compare its whole key ({}) with =; many-to-many joins are not supported",
+                "a join with a table must compare its whole key ({}) with = in ON; many-to-many joins are not supported",
                 names.join(", ")
             )));
         };

@@ -16,7 +16,7 @@ pub(crate) use self::types::bind_type;
 use crate::{
     catalog::Kind,
     error::{Place, SqlError},
-    limits::{MAX_BRACKETS, MAX_SCRIPT_BYTES, MAX_TOKENS},
+    limits::{MAX_BRACKETS, MAX_DEPTH, MAX_SCRIPT_BYTES, MAX_TOKENS},
     types::Type,
 };
 
@@ -145,7 +145,14 @@ impl<'a> Cursor<'a> {
 fn check_size(tokens: &[TokenWithSpan]) -> Result<(), SqlError> {
     let inserts = statements::is_word(&tokens[0].token, "INSERT");
     let (mut count, mut depth) = (0, 0_usize);
+    // At its own limit the parser takes these two words for names, and then reports something else.
+    let (mut cases, mut nots) = (0_usize, 0);
     for token in tokens {
+        let is = |word| usize::from(statements::is_word(&token.token, word));
+        (cases, nots) = ((cases + is("CASE")).saturating_sub(is("END")), (nots + 1) * is("NOT"));
+        if cases + nots + depth + 2 > MAX_DEPTH {
+            return Err(crate::bind::too_deep(token.span.into()));
+        }
         count += 1;
         match token.token {
             Token::LParen | Token::LBracket | Token::LBrace => depth += 1,

@@ -1,0 +1,6 @@
+//! SQL on the streams test driver, in one binary so that the suite links once.
+
+mod definitions;
+mod harness;
+mod limits;
+mod scripts;
