@@ -120,6 +120,8 @@ pub(crate) struct WordCount {
     pub input: String,
     pub output: String,
     pub flavour: Flavour,
+    /// WebAssembly that takes the place of the native topology.
+    pub module: Option<Vec<u8>>,
 }
 
 impl WordCount {
@@ -129,13 +131,17 @@ impl WordCount {
             input: format!("{job}-lines"),
             output: format!("{job}-output"),
             flavour: Flavour::Native,
+            module: None,
         }
     }
 
     pub async fn submit(&self, client: &Client) -> Result {
         let Self { job, input, output, .. } = self;
         let spec = match self.flavour {
-            Flavour::Native => JobSpec::native("wordcount").param("input", input).param("output", output),
+            Flavour::Native => {
+                let code = self.module.clone().map_or_else(|| JobSpec::native("wordcount"), JobSpec::wasm);
+                code.param("input", input).param("output", output)
+            }
             Flavour::Sql => JobSpec::sql(format!(
                 "CREATE STREAM \"{input}\" (line TEXT) WITH (format = 'raw');
                  CREATE TABLE \"{job}\" WITH (topic = '{output}') AS

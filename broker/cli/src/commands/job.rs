@@ -154,7 +154,7 @@ impl Code {
     }
 }
 
-fn read_code(path: &std::path::Path) -> Result<Vec<u8>> {
+pub(super) fn read_code(path: &std::path::Path) -> Result<Vec<u8>> {
     const MOST_BYTES: u64 = 32 << 20;
     let mut bytes = Vec::new();
     let read = std::fs::File::open(path).and_then(|file| file.take(MOST_BYTES + 1).read_to_end(&mut bytes));

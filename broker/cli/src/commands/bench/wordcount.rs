@@ -24,6 +24,9 @@ pub(crate) struct Wordcount {
     /// How the job is written
     #[arg(long, value_enum, default_value_t, alias = "flavor")]
     flavour: Flavour,
+    /// Count with this WebAssembly module instead, such as the one that `job new` sets up
+    #[arg(long, value_name = "FILE", conflicts_with = "flavour")]
+    wasm: Option<PathBuf>,
     #[command(flatten)]
     pub common: Common,
 }
@@ -33,7 +36,8 @@ impl Wordcount {
         let directory = tempfile::TempDir::with_prefix("logmill-bench-")
             .context("cannot create a temporary directory")?;
         let text = Text::gather(self.files.clone(), made_up_text, directory.path()).await?;
-        let word_count = WordCount { flavour: self.flavour, ..WordCount::named(&scratch.name) };
+        let module = self.wasm.as_deref().map(job::read_code).transpose()?;
+        let word_count = WordCount { flavour: self.flavour, module, ..WordCount::named(&scratch.name) };
         let client = scratch.client.clone();
         scratch.create_topic(&word_count.input).await?;
         scratch.create_topic(&word_count.output).await?;
