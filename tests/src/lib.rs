@@ -3,6 +3,7 @@
 //! Tests wait on conditions with [`eventually`]. Its deadline only turns a hang into a failure.
 
 mod cluster;
+mod flights;
 mod ledger;
 mod topologies;
 

@@ -14,12 +14,16 @@ pub fn app() -> App {
     App::new()
         .topology("tally", tally)
         .topology("mirror", mirror)
+        .topology("hoard", hoard)
         .topology("route", route)
         .topology("misbehave", misbehave)
+        .topology("fickle", fickle)
         .topology("windows", windows)
         .topology("pair", pair)
         .topology("enrich", enrich)
         .topology("foreign", foreign)
+        .topology("flight-windows", crate::flights::windows)
+        .topology("flight-joins", crate::flights::joins)
 }
 
 /// The topics that the parameter `input` lists, separated by commas.
@@ -28,16 +32,21 @@ fn input(job: &JobBuilder, params: &Params) -> Result<Stream<String, String>, Bo
 }
 
 /// Counts equal values into each of the comma-separated `stores`, through a repartition. `without` filters a
-/// value out before it. After it, `poison` is a value that panics, and `pause_ms` slows every record down.
+/// value out before it. After it, `poison` is a value that panics, `pause_ms` slows every record down, and
+/// records wait for as long as the file `gate` exists.
 fn tally(job: &JobBuilder, params: &Params) -> Defined {
     let mut values = input(job, params)?;
     if let Some(unwanted) = params.get("without").map(str::to_owned) {
         values = values.filter(move |_, value| *value != unwanted);
     }
+    let gate = params.get("gate").map(std::path::PathBuf::from);
     let (poison, pause) = (params.get("poison").map(str::to_owned), params.parse_or("pause_ms", 0)?);
     let values = values.select_key(|_, value| value.clone()).repartition().inspect(move |value, _| {
         assert!(poison.as_ref() != Some(value), "cannot stand {value}");
         std::thread::sleep(Duration::from_millis(pause));
+        while gate.as_ref().is_some_and(|file| file.exists()) {
+            std::thread::sleep(Duration::from_millis(10));
+        }
     });
     for store in params.get("stores").unwrap_or("counts").split(',') {
         values.group_by_key().count(store).updates().to(params.require("output")?);
@@ -52,6 +61,12 @@ fn mirror(job: &JobBuilder, params: &Params) -> Defined {
         store = store.ttl(Duration::from_millis(ttl.parse()?));
     }
     job.table::<String, String>(params.require("input")?, store);
+    Ok(())
+}
+
+/// Stores as many bytes under each key as its value says, in the table `rows`.
+fn hoard(job: &JobBuilder, params: &Params) -> Defined {
+    input(job, params)?.map_values(|bytes| vec![0_u8; bytes.parse().unwrap_or(0)]).latest("rows");
     Ok(())
 }
 
@@ -70,6 +85,13 @@ fn misbehave(job: &JobBuilder, params: &Params) -> Defined {
         _ => {}
     });
     obeyed.to(params.require("output")?);
+    Ok(())
+}
+
+/// Counts by key into the store that the `file` names, so a restart can stand for a new build.
+fn fickle(job: &JobBuilder, params: &Params) -> Defined {
+    let store = std::fs::read_to_string(params.require("file")?)?;
+    input(job, params)?.group_by_key().count(store.as_str());
     Ok(())
 }
 
