@@ -7,6 +7,7 @@ mod metadata;
 mod offsets;
 mod produce;
 mod status;
+mod turns;
 
 use std::sync::Arc;
 

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use logmill_proto::v1::Error;
 
-use super::Broker;
-use crate::{error::blocking, partition::Partition, replica::not_leader};
+use super::{Broker, turns::LOOKUPS};
+use crate::{partition::Partition, replica::not_leader};
 
 /// A record to find, beside the partition's bounds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,10 +55,10 @@ impl Broker {
         let found = match lookup {
             Lookup::Bounds => Ok(None),
             Lookup::AtTime(time) => {
-                blocking(move || reader.offset_for_time(time, view.start_offset, through_index)).await?
+                LOOKUPS.run(move || reader.offset_for_time(time, view.start_offset, through_index)).await?
             }
             Lookup::LargestTimestamp => {
-                blocking(move || reader.max_timestamp(view.start_offset, through_index)).await?
+                LOOKUPS.run(move || reader.max_timestamp(view.start_offset, through_index)).await?
             }
         };
         let found = found.map_err(|error| local.read_failed(error))?;

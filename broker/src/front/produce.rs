@@ -3,11 +3,11 @@
 use logmill_proto::v1::{self, Error, ErrorCode};
 use logmill_record::{Batch, BatchBuilder, BatchError, Compression, Header, Limits};
 
-use super::{Broker, check_not_internal};
+use super::{Broker, check_not_internal, turns::CHECKS};
 use crate::{
     cluster::{Topic, TopicConfig},
     coordinator::Coordinators,
-    error::{blocking, invalid},
+    error::invalid,
     node::{MAX_UNACKNOWLEDGED_BYTES, now_ms, random_id},
     replica::Proposal,
 };
@@ -64,7 +64,7 @@ impl Broker {
             Batch::from_stored(bytes.clone()).is_ok_and(|batch| batch.compression() != Compression::None);
         let checked = topic.clone();
         let check = move || check_batch(bytes, &checked, now);
-        let mut batch = if compressed { blocking(check).await?? } else { check()? };
+        let mut batch = if compressed { CHECKS.run(check).await?? } else { check()? };
         let append_time = topic.config.use_append_time.then_some(now);
         if append_time.is_some() {
             batch = batch.with_append_time(now);
