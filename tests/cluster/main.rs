@@ -29,5 +29,6 @@ mod kafka_versions;
 mod membership;
 mod replication;
 mod retention;
+mod sql;
 mod transactions;
 mod wasm;
