@@ -13,6 +13,8 @@ use crate::runtime::{
 
 const MAX_PLAN_BYTES: usize = 1 << 20;
 const MAX_ANSWER_BYTES: usize = 16 << 20;
+/// A task cannot commit, or give up its thread, until a flush is over.
+const MAX_FLUSH_CALLS: u32 = 16;
 const MAX_SAVED_BYTES: usize = 64 << 10;
 /// Leaves most of a guest's memory to the job's own code.
 const MAX_CACHE_BYTES: usize = 64 << 20;
@@ -51,7 +53,14 @@ impl SandboxedJob {
     }
 
     fn define(&self) -> Result<(Remote, Vec<String>), StageError> {
-        let mut remote = Remote { sandbox: (self.spawn)()?, message: Vec::new(), outputs: 0, broken: false };
+        let mut remote = Remote {
+            sandbox: (self.spawn)()?,
+            message: Vec::new(),
+            outputs: 0,
+            broken: false,
+            flush_calls: 0,
+            used_bytes: 0,
+        };
         remote.message.byte(call::DEFINE).json(&self.params);
         let topics = remote.send(None, read_json)?;
         Ok((remote, topics))
@@ -123,6 +132,9 @@ struct Remote {
     outputs: usize,
     /// A guest that was cut off may be in any state.
     broken: bool,
+    /// How often the flush under way has yielded. Its calls share the allowance of one for what they write.
+    flush_calls: u32,
+    used_bytes: usize,
 }
 
 impl Remote {
@@ -138,10 +150,12 @@ impl Remote {
         if std::mem::replace(&mut self.broken, true) {
             return Err(StageError::new("the module has failed before"));
         }
-        let mut server = Server { host: host.map(|host| host as &mut dyn Host), used_bytes: 0 };
+        let used_bytes = if self.flush_calls == 0 { 0 } else { self.used_bytes };
+        let mut server = Server { host: host.map(|host| host as &mut dyn Host), used_bytes };
         let answer =
             self.sandbox.call(&self.message, &mut |request, answer| server.serve(request, answer))?;
         self.message.clear();
+        self.used_bytes = server.used_bytes;
         let mut answer = Reader(answer);
         let value = match answer.byte()? {
             OK if answer.0.len() <= MAX_ANSWER_BYTES => read(&mut answer)?,
@@ -211,7 +225,14 @@ impl StageCode for Remote {
 
     fn flush(&mut self, host: &mut dyn Host) -> Result<Outlook, StageError> {
         self.begin(call::FLUSH, host.now());
-        self.send(Some(host), |answer| answer.outlook())
+        let outlook = self.send(Some(host), |answer| answer.outlook())?;
+        self.flush_calls = if outlook.unflushed_bytes == 0 { 0 } else { self.flush_calls + 1 };
+        if self.flush_calls >= MAX_FLUSH_CALLS {
+            return Err(StageError::new(format!(
+                "the module still has unwritten state after {MAX_FLUSH_CALLS} flushes; build it again with this release"
+            )));
+        }
+        Ok(outlook)
     }
 
     fn save(&mut self) -> Result<Vec<u8>, StageError> {

@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{Define, Guest, Sandbox, SandboxedJob, Serve};
+use super::{
+    Define, Guest, Sandbox, SandboxedJob, Serve,
+    wire::{OK, Write},
+};
 use crate::{
     BoxError, Header, JobBuilder, Params, Record, Registry,
-    runtime::{ErrorPolicy, JobCode, StageError},
+    runtime::{ErrorPolicy, JobCode, Outlook, StageError},
     stock,
     testing::{TestDriver, TestError},
 };
@@ -151,4 +154,22 @@ fn a_damaged_message_never_panics_the_host() {
         );
     }
     assert!(failures > 50, "only {failures} runs were damaged enough to fail");
+}
+
+#[test]
+fn a_flush_that_never_ends_fails_the_job() {
+    let answer = |unflushed_bytes| {
+        let mut bytes = vec![OK];
+        bytes.outlook(Outlook { unflushed_bytes, ..Outlook::default() });
+        bytes
+    };
+    let never_done: Tamper = Arc::new(move |bytes| {
+        if *bytes == answer(0) {
+            *bytes = answer(1);
+        }
+    });
+    let driver = TestDriver::builder().build();
+    let run = driver.submit("job", sandboxed(stock::word_count, never_done));
+    let error = run.and_then(|()| driver.topic::<(), String>("in").send((), "word")).unwrap_err();
+    assert!(error.to_string().contains("after 16 flushes"), "{error}");
 }
