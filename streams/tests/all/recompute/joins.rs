@@ -109,8 +109,8 @@ fn tables_by_key_and_by_foreign_key() {
                 .filter(|(_, pair)| keep(pair))
                 .collect()
         };
-        let (both, has_left): (fn(&Pair) -> bool, fn(&Pair) -> bool) =
-            (|pair| pair.0.0.and(pair.0.1).is_some(), |pair| pair.0.0.is_some());
+        let both = |pair: &Pair| pair.0.0.and(pair.0.1).is_some();
+        let has_left = |pair: &Pair| pair.0.0.is_some();
         let same_key = |key| right.get(&key).copied();
         let referred =
             |table: &BTreeMap<i64, i64>, key| table.get(&foreign_key(&key, left.get(&key)?)?).copied();
