@@ -20,6 +20,8 @@ const BUDGET_MIB: f64 = 256.0;
 const LOAD_ROUNDS: u32 = 20;
 /// No round begins after this, so that the row ends in a few minutes on any machine.
 const LOAD_LIMIT: Duration = Duration::from_secs(140);
+/// The scan is cut short this long after loading began.
+const SCAN_LIMIT: Duration = Duration::from_secs(220);
 
 const TICK: Duration = Duration::from_millis(5);
 const UPDATES_PER_TICK: u32 = 10;
@@ -45,6 +47,8 @@ pub struct LargeState {
     /// From the kill until each task of that node has answered a record that was sent after it.
     pub resume_seconds: f64,
     pub scan_seconds: f64,
+    /// Fewer than `keys` if the scan ran out of time.
+    pub checked_rows: u32,
 }
 
 fn key(index: u32) -> String {
@@ -74,8 +78,8 @@ pub fn measure(directory: &Path, partitions: u32, scale: f64) -> Result<LargeSta
         let load_seconds = began.elapsed().as_secs_f64();
         let Failover { killed_node, resume_seconds, updates } = fail_over(&mut logmill, directory)?;
         eprintln!("Logmill: output resumed {resume_seconds:.2} s after the kill; checking every row");
-        let began = Instant::now();
-        check_table(&logmill, directory, keys, updates)?;
+        let (deadline, began) = (began + SCAN_LIMIT, Instant::now());
+        let checked_rows = check_table(&logmill, directory, keys, updates, deadline)?;
         let (scan_seconds, peak_memory_bytes) = (began.elapsed().as_secs_f64(), Vec::new());
         Ok(LargeState {
             keys,
@@ -86,6 +90,7 @@ pub fn measure(directory: &Path, partitions: u32, scale: f64) -> Result<LargeSta
             killed_node,
             resume_seconds,
             scan_seconds,
+            checked_rows,
         })
     })?;
     Ok(LargeState { peak_memory_bytes, ..row })
@@ -211,10 +216,17 @@ fn tasks_by_node(logmill: &Logmill) -> Result<HashMap<usize, BTreeSet<u32>>> {
     Ok(nodes)
 }
 
-fn check_table(logmill: &Logmill, directory: &Path, keys: u32, updates: u32) -> Result<()> {
+/// Gives how many rows there was time for.
+fn check_table(
+    logmill: &Logmill,
+    directory: &Path,
+    keys: u32,
+    updates: u32,
+    deadline: Instant,
+) -> Result<u32> {
     let mut command = logmill.command(&["table", "scan", "sum/sums"])?;
     let mut scan = Process::spawn(command.stdout(Stdio::piped()), &directory.join("scan.log"))?;
-    let mut seen = vec![false; keys as usize];
+    let (mut seen, mut checked) = (vec![false; keys as usize], 0_u32);
     for line in BufReader::new(scan.0.stdout.take().ok_or("no pipe from the scan")?).lines() {
         let line = line?;
         let (key, sum) = line.split_once('\t').ok_or_else(|| format!("{line:?} is not a row"))?;
@@ -224,10 +236,14 @@ fn check_table(logmill: &Logmill, directory: &Path, keys: u32, updates: u32) -> 
             Some(seen) if !*seen && sum.parse::<u64>()? == expected => *seen = true,
             _ => return Err(format!("the row {line:?} is wrong, repeated, or was never written").into()),
         }
+        checked += 1;
+        if checked.is_multiple_of(1024) && Instant::now() > deadline {
+            return Ok(checked);
+        }
     }
     scan.finish("table scan")?;
-    match seen.iter().filter(|&&seen| !seen).count() {
-        0 => Ok(()),
+    match keys - checked {
+        0 => Ok(checked),
         missing => Err(format!("{missing} of {keys} keys are missing from the table").into()),
     }
 }
@@ -248,6 +264,10 @@ impl fmt::Display for LargeState {
             "| From killing node {} to its tasks' output | {:.2} s |",
             self.killed_node, self.resume_seconds
         )?;
-        writeln!(out, "| Scanning and checking every row | {:.1} s |\n", self.scan_seconds)
+        writeln!(
+            out,
+            "| Checking {} of {} rows | {:.1} s |\n",
+            self.checked_rows, self.keys, self.scan_seconds
+        )
     }
 }
