@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use logmill_client::{Client, ClusterStatus};
+use logmill_client::{Client, ClusterStatus, TopicChanges};
 use logmill_tests::{Cluster, Ledger, PATIENCE, Stored, assert_same, eventually, once, read_topic};
 use tokio::{sync::Mutex, task::JoinHandle};
 
@@ -97,4 +97,24 @@ async fn growing_and_shrinking_under_load_loses_and_repeats_nothing() {
     seen.sort();
     assert_same(&seen, &written);
     members.iter().for_each(JoinHandle::abort);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_joins_without_waiting_for_a_slow_move() {
+    let mut cluster = Cluster::start_with(1, &["--move-bytes-per-second", "1000"]).await;
+    let (client, admin) = (cluster.client(), cluster.admin());
+    create(&client, "t", 1).await;
+    let topic = client.producer().build().await.unwrap().topic::<(), String>("t").await.unwrap();
+    topic.send(&(), &"x".repeat(1_000_000)).await.unwrap().await.unwrap();
+    cluster.add_node(&[]);
+    cluster.wait_healthy().await;
+    admin.alter_topic("t", TopicChanges::new().replicas(2)).await.unwrap();
+    let moving = |status: &ClusterStatus| status.moving_partitions == 1;
+    eventually("the move begins", async || once(admin.cluster_status().await.unwrap(), moving)).await;
+
+    let newcomer = cluster.add_node(&[]);
+    let address = cluster.client_address(newcomer).to_string();
+    let admin = Client::builder(address).timeout(PATIENCE).build().unwrap().admin();
+    let joined = |status: &ClusterStatus| status.writable && moving(status);
+    eventually("the newcomer serves", async || once(admin.cluster_status().await.unwrap(), joined)).await;
 }

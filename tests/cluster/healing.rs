@@ -50,7 +50,11 @@ fn copy_dir(from: &Path, to: &Path) {
     fs::create_dir(to).unwrap();
     for path in listing(from) {
         let copy = to.join(path.file_name().unwrap());
-        if path.is_dir() { copy_dir(&path, &copy) } else { drop(fs::copy(path, copy).unwrap()) }
+        if path.is_dir() {
+            copy_dir(&path, &copy);
+        } else {
+            fs::copy(path, copy).unwrap();
+        }
     }
 }
 
@@ -167,5 +171,61 @@ async fn a_dead_nodes_replicas_are_rebuilt_elsewhere() {
     })
     .await;
     cluster.kill(2);
+    assert_same(&read_topic(&cluster.client(), "t").await, &written);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_disk_that_comes_back_after_another_took_its_place_heals() {
+    let (mut cluster, written) = cluster_with_records(3, &[]).await;
+    let unmounted = cluster.data_dir(2).with_extension("unmounted");
+    cluster.stop(2).await;
+    fs::rename(cluster.data_dir(2), &unmounted).unwrap();
+    cluster.restart(2);
+    cluster.wait_healthy().await;
+
+    cluster.stop(2).await;
+    fs::remove_dir_all(cluster.data_dir(2)).unwrap();
+    fs::rename(unmounted, cluster.data_dir(2)).unwrap();
+    cluster.restart(2);
+    cluster.wait_healthy().await;
+    cluster.kill(1);
+    assert_same(&read_topic(&cluster.client(), "t").await, &written);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_node_running_out_of_descriptors_at_once_loses_nothing() {
+    let cluster = Cluster::start(3).await;
+    let client = cluster.client();
+    client.admin().create_topic(NewTopic::new("t").partitions(1)).await.unwrap();
+    cluster.wait_healthy().await;
+    let topic = client.producer().build().await.unwrap().topic::<(), String>("t").await.unwrap();
+    topic.send(&(), &"before".to_owned()).await.unwrap().await.unwrap();
+
+    // Going idle after a write, each replica opens its state file in a sync.
+    (1..=3).for_each(|node| cluster.allow_opening_files(node, false));
+    let during = topic.send(&(), &"during".to_owned()).await.unwrap();
+    let stopped = || (1..=3).filter(|node| cluster.log(*node).contains("of topic t stopped")).count();
+    eventually("most replicas have stopped", async || once(stopped(), |count| *count >= 2)).await;
+    (1..=3).for_each(|node| cluster.allow_opening_files(node, true));
+
+    cluster.wait_healthy().await;
+    during.await.unwrap();
+    let values: Vec<_> =
+        read_topic(&client, "t").await.into_iter().map(|record| record.value.unwrap()).collect();
+    assert_eq!(values, ["before", "during"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_replica_that_stopped_is_reopened_while_the_disk_is_still_nearly_full() {
+    let (mut cluster, written) = cluster_with_records(1, &[]).await;
+    cluster.stop(1).await;
+    let (state, aside) = (replica_dirs(&cluster, 1)[1].join("state"), cluster.data_dir(1).join("aside"));
+    fs::rename(&state, &aside).unwrap();
+    std::os::unix::fs::symlink(cluster.data_dir(1), &state).unwrap();
+    cluster.add_flags(1, &["--min-free-bytes", "1000000000000000000"]);
+    cluster.restart(1);
+    cluster.wait_for_log(1, "partition 0 of topic t stopped").await;
+    cluster.wait_for_log(1, "the disk is nearly full").await;
+    fs::rename(aside, state).unwrap();
     assert_same(&read_topic(&cluster.client(), "t").await, &written);
 }

@@ -178,3 +178,31 @@ async fn deleted_records_and_topics_stay_deleted_through_a_restart() {
     wait_until_disks_hold(&cluster, |count| count == 0).await;
     assert_eq!(keys(&cluster.client()).await, Vec::<u32>::new());
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_does_not_clean_by_settings_that_changed_while_it_was_down() {
+    let mut cluster = Cluster::start(3).await;
+    cluster.kill_all();
+    for node in 1..=3 {
+        cluster.set_variable(node, "LOGMILL_CLEAN_INTERVAL", "1h");
+        cluster.restart(node);
+    }
+    let (client, admin) = (cluster.client(), cluster.admin());
+    cluster.wait_healthy().await;
+    let topic =
+        NewTopic::new("t").partitions(1).config("cleanup.policy", "compact").config("segment.bytes", 5_000);
+    admin.create_topic(topic).await.unwrap();
+    write(&client, [7; 40]).await.unwrap();
+    wait_until_disks_hold(&cluster, |count| count >= 40).await;
+    cluster.stop(3).await;
+    admin.alter_topic("t", TopicChanges::new().set("cleanup.policy", "delete")).await.unwrap();
+    cluster.kill_all();
+
+    cluster.set_variable(3, "LOGMILL_CLEAN_INTERVAL", "50ms");
+    cluster.restart(3);
+    cluster.wait_for_log(3, "retention and compaction wait for the controller").await;
+    (1..=2).for_each(|node| cluster.restart(node));
+    cluster.wait_healthy().await;
+    assert!(values_on_disk(&cluster.data_dir(3)) >= 40);
+    assert_eq!(keys(&client).await, [7; 40]);
+}

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use futures_util::{FutureExt, future::select_all};
+
 use super::Metadata;
 use crate::{
     NodeError,
@@ -14,31 +16,28 @@ use crate::{
 pub(crate) async fn follow_controller(node: Arc<NodeState>) {
     let mut replicas = node.watch_replicas();
     loop {
+        replicas.mark_unchanged();
+        // An old disk that comes back holds a replica that has left the group, and is ahead of its successor
+        // at first. So all of them are watched, and the one that is furthest is read.
+        let mut views: Vec<_> =
+            node.replicas_of(PartitionId::CONTROLLER).iter().map(|local| local.watch()).collect();
+        views.retain_mut(|views| !views.borrow_and_update().stopped);
         if let Some(controller) = node.partition(PartitionId::CONTROLLER) {
-            let mut views = controller.watch();
-            while !views.borrow_and_update().stopped {
-                let (reader, known) = (controller.clone(), node.metadata());
-                match blocking(move || catch_up(&reader, &known)).await {
-                    Ok(Ok(Some(metadata))) => node.publish(metadata),
-                    Ok(Err(ReplayError::Rejected(problem))) => {
-                        let cause = format!(
-                            "the controller's log is from a newer release ({problem}); upgrade this node"
-                        );
-                        return node.fail(NodeError::DataDir { dir: node.config.data_dir.clone(), cause });
-                    }
-                    // A replica that cannot be read is stopped, and its successor is followed instead.
-                    Ok(Ok(None) | Err(_)) | Err(_) => {}
+            let known = node.metadata();
+            match blocking(move || catch_up(&controller, &known)).await {
+                Ok(Ok(Some(metadata))) => node.publish(metadata),
+                Ok(Err(ReplayError::Rejected(problem))) => {
+                    let cause = format!(
+                        "the controller's log is from a newer release ({problem}); upgrade this node"
+                    );
+                    return node.fail(NodeError::DataDir { dir: node.config.data_dir.clone(), cause });
                 }
-                tokio::select! {
-                    _ = views.changed() => {}
-                    _ = replicas.changed() => break,
-                }
+                // A replica that cannot be read is stopped, and its successor is followed instead.
+                Ok(Ok(None) | Err(_)) | Err(_) => {}
             }
         }
-        if node.partition(PartitionId::CONTROLLER).is_none() && replicas.changed().await.is_err() {
-            return;
-        }
-        tokio::task::yield_now().await;
+        let changes = views.iter_mut().map(|views| views.changed().boxed());
+        let _ = select_all(changes.chain([replicas.changed().boxed()])).await;
     }
 }
 
@@ -52,6 +51,9 @@ fn catch_up(controller: &Partition, known: &Metadata) -> Result<Option<Metadata>
         match controller
             .replay(metadata.version, |record| metadata.apply(record.key.unwrap_or_default(), record.value))
         {
+            // A snapshot is readable before its view is out. A prefix of it may lack a topic whose newest
+            // record comes later, and the topic's replicas would be deleted.
+            Ok(version) if is_compacted_past(controller, version) => return Ok(None),
             Ok(version) => {
                 metadata.version = version;
                 return Ok(Some(metadata));
@@ -60,4 +62,8 @@ fn catch_up(controller: &Partition, known: &Metadata) -> Result<Option<Metadata>
             Err(error) => return Err(error),
         }
     }
+}
+
+fn is_compacted_past(controller: &Partition, offset: i64) -> bool {
+    controller.reader().segments().iter().any(|segment| segment.compacted && segment.next_offset > offset)
 }

@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 use logmill_proto::v1::Error;
 use logmill_record::Batch;
 use logmill_storage::{CleanPolicy, Compaction, Entry, SegmentInfo, Verdict};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{NodeState, now_ms};
 use crate::{
@@ -23,6 +23,7 @@ use crate::{
 const KEY_MAP_BYTES: usize = 64 << 20;
 /// How long an explicit compaction waits without getting any further.
 const COMPACT_PATIENCE: Duration = Duration::from_secs(15);
+const CONTROLLER_PATIENCE: Duration = Duration::from_secs(2);
 const COMPACT_POLL: Duration = Duration::from_millis(20);
 
 /// Judges entries for compaction: aborted transactions and void commits count for nothing.
@@ -44,8 +45,16 @@ pub fn compaction_verdict(state: PartitionState) -> Box<dyn Fn(&Entry) -> Verdic
 
 pub(super) async fn run(node: Arc<NodeState>) {
     let controller_config = TopicConfig::controller();
+    let mut was_current = true;
     loop {
         sleep(node.config.clean_interval).await;
+        // Settings that this node last saw before it was down or cut off may delete what is now to be kept.
+        let current = matches!(timeout(CONTROLLER_PATIENCE, node.sync_metadata()).await, Ok(Ok(_)));
+        if std::mem::replace(&mut was_current, current) && !current {
+            tracing::warn!(
+                "retention and compaction wait for the controller to confirm the topics' settings"
+            );
+        }
         let (metadata, now) = (node.metadata(), node.cautious_clock());
         let mut compactions = Vec::new();
         // Deleting is quick and frees space, so it goes first.
@@ -56,11 +65,11 @@ pub(super) async fn run(node: Arc<NodeState>) {
                 None => continue,
             };
             let segments = local.reader().segments();
-            if local.view().leading {
+            if current && local.view().leading {
                 lead(&local, &metadata, config, &segments, now).await;
             }
             delete_and_seal(&local, config, &segments, now).await;
-            if let Some(through_index) = compaction_due(config, &segments, now) {
+            if current && let Some(through_index) = compaction_due(config, &segments, now) {
                 compactions.push((local, config, through_index));
             }
         }
@@ -86,8 +95,7 @@ async fn lead(
     let before_offset = expired_before(config, segments, now).min(view.stable_offset);
     // A refusal means that leadership has moved, and the next leader does the same.
     if before_offset > view.start_offset {
-        let _ = tokio::time::timeout(Duration::from_secs(1), local.propose(Proposal::Trim { before_offset }))
-            .await;
+        let _ = timeout(Duration::from_secs(1), local.propose(Proposal::Trim { before_offset })).await;
     }
     let deleted = local.state().delivering_jobs().find(|job| metadata.job_is_deleted(*job));
     drop(deleted.map(|job| local.propose(Proposal::ForgetJob(job))));
@@ -159,6 +167,7 @@ fn compaction_due(config: &TopicConfig, segments: &[SegmentInfo], now: i64) -> O
 impl NodeState {
     /// Seals and compacts this node's replica up to an index, as far as `min.compaction.lag.ms` allows.
     pub async fn compact_now(&self, partition: PartitionId, through_index: u64) -> Result<(), Error> {
+        self.sync_metadata().await?;
         let mut deadline = Instant::now() + COMPACT_PATIENCE;
         let (mut sealed, mut first_dirty) = (false, 0);
         while Instant::now() < deadline {

@@ -82,6 +82,11 @@ impl NodeState {
         }
     }
 
+    /// Every running replica of this partition.
+    pub fn replicas_of(&self, id: PartitionId) -> Vec<Arc<Partition>> {
+        self.replicas.running.read().by_partition.get(&id).cloned().unwrap_or_default()
+    }
+
     pub fn replica(&self, id: ReplicaId) -> Option<Arc<Partition>> {
         self.replicas.running.read().by_id.get(&id).cloned()
     }
@@ -234,10 +239,9 @@ impl Keeper {
                 self.configure(&local, replica.settings);
                 continue;
             }
+            // A full disk is no reason to wait: only a running replica can free its space.
             let waits = |(_, failure, at): &(_, Failure, Instant)| {
-                !matches!(failure, Failure::Io(_))
-                    || at.elapsed() < REOPEN_AFTER
-                    || node.health.is_disk_full()
+                !matches!(failure, Failure::Io(_)) || at.elapsed() < REOPEN_AFTER
             };
             if node.replicas.failed.lock().get(&id).is_some_and(waits) {
                 continue;

@@ -341,7 +341,7 @@ impl Shard {
                 let (node, address) = (self.node.clone(), address.clone());
                 self.node.spawn(async move {
                     let to = message.to();
-                    let outcome = crate::peer::send_snapshot(&node, message, source).await;
+                    let outcome = crate::peer::send_snapshot(&node, partition, message, source).await;
                     address.call(move |slot| match outcome {
                         Ok(delivered) => slot.replica.handle_snapshot_sent(to, delivered),
                         Err(failure) => slot.replica.fail(failure),

@@ -15,6 +15,7 @@ use tonic::Streaming;
 use super::{proto::SnapshotChunk, wire};
 use crate::{
     error::{blocking, invalid, storage_error, unavailable},
+    ids::PartitionId,
     node::NodeState,
     replica::{Failure, Message, snapshot_checkpoint},
 };
@@ -54,10 +55,16 @@ impl Throttle {
 /// Says whether the receiver has it all. An error is about the sender's own log.
 pub(crate) async fn send_snapshot(
     node: &NodeState,
+    partition: PartitionId,
     message: Message,
     source: SnapshotSource,
 ) -> Result<bool, Failure> {
-    let transfer = node.throttle.transfers.acquire().await;
+    // A node can do nothing without the controller's log, so that never queues behind partitions that move.
+    let throttle = (partition != PartitionId::CONTROLLER).then_some(&node.throttle);
+    let transfer = match throttle {
+        Some(throttle) => throttle.transfers.acquire().await.ok(),
+        None => None,
+    };
     let to = message.to().node();
     let (chunks, outgoing) = mpsc::channel(2);
     let cluster = node.cluster_id().unwrap_or_default();
@@ -67,7 +74,7 @@ pub(crate) async fn send_snapshot(
     };
     let outcome = tokio::select! {
         outcome = call => outcome,
-        Err(error) = read_chunks(node, first, source, chunks) => return Err(error.into()),
+        Err(error) = read_chunks(throttle, first, source, chunks) => return Err(error.into()),
     };
     drop(transfer);
     if let Err(error) = &outcome {
@@ -78,7 +85,7 @@ pub(crate) async fn send_snapshot(
 }
 
 async fn read_chunks(
-    node: &NodeState,
+    throttle: Option<&Throttle>,
     first: SnapshotChunk,
     mut source: SnapshotSource,
     chunks: mpsc::Sender<SnapshotChunk>,
@@ -95,7 +102,9 @@ async fn read_chunks(
         let data = data?;
         source = rest;
         chunk = SnapshotChunk { last: data.is_none(), data: data.unwrap_or_default(), ..Default::default() };
-        node.throttle.admit(chunk.data.len()).await;
+        if let Some(throttle) = throttle {
+            throttle.admit(chunk.data.len()).await;
+        }
     }
 }
 
@@ -122,7 +131,7 @@ pub(super) async fn receive_snapshot(
         if chunk.last {
             break;
         }
-        if node.health.is_disk_full() && partition.id != crate::ids::PartitionId::CONTROLLER {
+        if node.health.is_disk_full() && partition.id != PartitionId::CONTROLLER {
             return Err(Error::new(
                 ErrorCode::DiskFull,
                 format!("the disk of node {} is nearly full", node.id),

@@ -8,6 +8,7 @@ use raft::{
     Ready,
     eraftpb::{self, MessageType},
 };
+use rustix::io::Errno;
 
 use super::{Action, EntryKind, Failure, Replica, entry};
 use crate::planted::{self, Bug};
@@ -33,8 +34,7 @@ impl<T> Replica<T> {
                 self.node.mut_store().log.finish_sync(synced);
                 self.became_durable(covered);
             }
-            // Rolling a segment needs room. Every node may run out at once, and none has lost anything.
-            Err(error) if error.is_full_disk() => self.fail(error.into()),
+            Err(error) if lost_nothing(&error) => self.fail(error.into()),
             // The kernel may have dropped the pages, so a second sync would prove nothing.
             Err(error) => self.fail(Failure::Lost(format!("a sync failed: {}", Failure::from(error)))),
         }
@@ -203,6 +203,18 @@ impl<T> Replica<T> {
         } else {
             self.actions.push(Action::Send(self.envelope(message)));
         }
+    }
+}
+
+/// A sync also replaces small files, which takes room and descriptors. Every node may run out of those at
+/// once. The log is closed when the same befell a cleaning.
+fn lost_nothing(error: &StorageError) -> bool {
+    match error {
+        StorageError::Closed { .. } => true,
+        StorageError::Io { error: cause, .. } => {
+            error.is_full_disk() || matches!(Errno::from_io_error(cause), Some(Errno::MFILE | Errno::NFILE))
+        }
+        _ => false,
     }
 }
 
