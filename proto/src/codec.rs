@@ -1,10 +1,11 @@
 //! The protobuf codec of the generated clients and servers.
 //!
 //! It differs from tonic's own in reserving a message's whole size before encoding it, since growing
-//! the buffer step by step copies a message of large batches several times.
+//! the buffer step by step copies a message of large batches several times, and in bounding what it decodes.
 
 use std::marker::PhantomData;
 
+use bytes::{Buf, Bytes};
 use prost::Message;
 use tonic::{
     Status,
@@ -54,9 +55,64 @@ impl<T, U: Message + Default> Decoder for Codec<T, U> {
     type Error = Status;
 
     fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<U>, Status> {
-        U::decode(buffer).map(Some).map_err(|error| {
-            let message = format!("{error}; generate the client from this release's .proto files");
-            Error::new(ErrorCode::InvalidArgument, message).into()
-        })
+        decode_bounded(buffer)
+            .map(Some)
+            .map_err(|message| Error::new(ErrorCode::InvalidArgument, message).into())
+    }
+}
+
+/// Decoding takes at least two steps for each field, and an empty element of two bytes can become a struct of
+/// a hundred. So the size of a message alone does not bound its memory.
+const MAX_DECODING_STEPS: usize = 4 << 20;
+
+fn decode_bounded<U: Message + Default>(bytes: impl Buf) -> Result<U, String> {
+    let mut counted = Counted { bytes, steps: 0 };
+    let decoded = U::decode(&mut counted);
+    if counted.steps > MAX_DECODING_STEPS {
+        return Err("the message has over a million fields; send fewer records or items at a time".to_owned());
+    }
+    decoded.map_err(|error| format!("{error}; generate the client from this release's .proto files"))
+}
+
+/// Bytes that seem to end once they have been read in too many steps.
+struct Counted<B> {
+    bytes: B,
+    steps: usize,
+}
+
+impl<B: Buf> Buf for Counted<B> {
+    fn remaining(&self) -> usize {
+        if self.steps > MAX_DECODING_STEPS { 0 } else { self.bytes.remaining() }
+    }
+
+    fn chunk(&self) -> &[u8] {
+        if self.steps > MAX_DECODING_STEPS { &[] } else { self.bytes.chunk() }
+    }
+
+    fn advance(&mut self, count: usize) {
+        self.steps += 1;
+        self.bytes.advance(count);
+    }
+
+    // Not counted, so that the bytes never end between a check and this read.
+    fn get_u8(&mut self) -> u8 {
+        self.bytes.get_u8()
+    }
+
+    fn copy_to_bytes(&mut self, length: usize) -> Bytes {
+        self.bytes.copy_to_bytes(length)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::v1::ProduceBatch;
+
+    #[test]
+    fn millions_of_empty_records_are_refused() {
+        let records = |count| decode_bounded::<ProduceBatch>(Bytes::from([6 << 3 | 2, 0].repeat(count)));
+        assert_eq!(records(1000).unwrap().records.len(), 1000);
+        assert!(records(3_000_000).unwrap_err().contains("send fewer records"));
     }
 }

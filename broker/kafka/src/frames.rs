@@ -19,6 +19,8 @@ const UNBUDGETED_BYTES: usize = 2 << 20;
 const READ_AHEAD_BYTES: usize = 16 << 10;
 /// For the rest of a frame once it has begun, and for a write to make any progress.
 const STALL_TIMEOUT: Duration = Duration::from_secs(120);
+/// For any progress on a frame that holds room, since other connections may be waiting for that.
+const ROOM_TIMEOUT: Duration = Duration::from_secs(15);
 /// Linux takes no more in one call.
 const MAX_IO_SLICES: usize = 1024;
 
@@ -90,7 +92,8 @@ impl<'a, R: AsyncRead + Unpin> FrameReader<'a, R> {
             larger.put_slice(&self.buffer);
             self.buffer = larger;
         }
-        self.socket.read_buf(&mut self.buffer).await
+        let read = self.socket.read_buf(&mut self.buffer);
+        if self.room.is_some() { timeout(ROOM_TIMEOUT, read).await? } else { read.await }
     }
 }
 

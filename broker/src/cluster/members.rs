@@ -87,6 +87,14 @@ impl Edit {
 
     /// Marks the node as leaving. The balancer does the rest.
     pub fn begin_removal(&mut self, id: NodeId) -> Result<(), Error> {
+        let stranded =
+            self.partitions().find(|(_, placement)| placement.all().all(|replica| replica.node() == id));
+        if let Some((partition, _)) = stranded.filter(|_| !self.live.contains(&id)) {
+            let what = self.describe(partition);
+            let message =
+                format!("node {id} is down and has the only copy of {what}; start it, or delete that topic");
+            return Err(Error::new(ErrorCode::Refused, message));
+        }
         let staying = self.staying_nodes().filter(|node| *node != id).count();
         let own_count = |kind| matches!(kind, TopicKind::User);
         let too_wide =

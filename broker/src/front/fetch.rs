@@ -76,7 +76,9 @@ impl Broker {
                 fetched.iter().flat_map(|read| &read.batches).map(|batch| batch.bytes().len()).sum();
             let enough =
                 bytes >= request.min_bytes.max(1) as usize || fetched.iter().any(|read| read.error.is_some());
-            if enough || limited || sources.is_empty() || Instant::now() >= deadline {
+            let skipped = bytes == 0
+                && sources.iter().zip(&fetched).any(|(source, read)| read.next_offset > source.offset);
+            if enough || limited || skipped || sources.is_empty() || Instant::now() >= deadline {
                 return Ok(fetched);
             }
             let news =

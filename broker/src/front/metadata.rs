@@ -88,7 +88,7 @@ impl Broker {
     }
 
     /// Partitions keep serving without a controller, so clients must still be able to find them.
-    pub(super) async fn freshest_metadata(&self) -> Arc<Metadata> {
+    pub(crate) async fn freshest_metadata(&self) -> Arc<Metadata> {
         if self.node.leader_of(PartitionId::CONTROLLER).is_some() {
             let _ = tokio::time::timeout(FRESHNESS_WAIT, self.node.sync_metadata()).await;
         }

@@ -7,7 +7,7 @@ mod metadata;
 mod offsets;
 mod produce;
 mod status;
-mod turns;
+pub(crate) mod turns;
 
 use std::sync::Arc;
 

@@ -7,11 +7,11 @@ use crate::error::{blocking, unavailable};
 
 /// For checking the compressed batches that clients send.
 pub(super) static CHECKS: Turns = Turns(Semaphore::const_new(8));
-/// For lookups by time. They wait for the disk too, which must not hold up writes.
-pub(super) static LOOKUPS: Turns = Turns(Semaphore::const_new(4));
+/// For lookups by time and plain records. They wait for the disk too, which must not hold up writes.
+pub(crate) static LOOKUPS: Turns = Turns(Semaphore::const_new(4));
 
 /// How much of one kind of work the process does at once.
-pub(super) struct Turns(Semaphore);
+pub(crate) struct Turns(Semaphore);
 
 impl Turns {
     /// Runs the work off the async threads, once it is its turn.

@@ -117,6 +117,8 @@ impl Coordinators {
                 return remote.call(client!(GroupsClient::commit_offsets(request))).await;
             }
         };
+        // A commit stored under the id of a topic that was just created again would be lost.
+        Broker::new(self.node.clone()).freshest_metadata().await;
         let places = self.resolve(&request.offsets, |offset| (&offset.topic, offset.partition)).await?;
         let topic_ids = places.into_iter().map(|place| place.map(|place| place.topic.0)).collect();
         let mut transaction = None;

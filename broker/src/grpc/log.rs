@@ -9,10 +9,7 @@ use logmill_proto::v1::{self, Error, ErrorCode, log_server::Log};
 use logmill_record::{Batch, BatchError, Limits, RecordRef};
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::{
-    Broker, Fetched, FirstSequence, Lookup,
-    error::{blocking, invalid},
-};
+use crate::{Broker, Fetched, FirstSequence, Lookup, error::invalid, front::turns::LOOKUPS};
 
 /// A stream is not read further while this many of its batches are unanswered.
 const MAX_BATCHES_IN_FLIGHT: usize = 4096;
@@ -80,7 +77,7 @@ impl Log for LogService {
         let mut partitions: Vec<_> =
             fetched.into_iter().map(|read| visible(read, request.read_uncommitted)).collect();
         if request.plain_records {
-            partitions = blocking(move || to_plain(partitions, &request)).await?;
+            partitions = LOOKUPS.run(move || to_plain(partitions, &request)).await?;
         }
         Ok(Response::new(v1::FetchResponse { partitions }))
     }

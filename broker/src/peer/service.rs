@@ -83,13 +83,17 @@ impl Peer for PeerService {
         let unwritten = Arc::new(Semaphore::new(UNWRITTEN_BYTES));
         while let Some(envelope) = next {
             let size = envelope.encoded_len().min(UNWRITTEN_BYTES);
-            if opening.control && !node.peer_spoke(from, link, envelope.report, envelope.claims) {
+            if opening.control && !node.peer_spoke(from, link, envelope.report, Vec::new()) {
                 break;
             }
             let messages = envelope.messages.into_iter().filter_map(wire::decode_message);
             let messages: Vec<_> = messages.filter(|message| message.from().node() == from).collect();
             if let Ok(permit) = unwritten.clone().acquire_many_owned(size as u32).await {
                 node.shards.deliver(messages, permit);
+            }
+            // After the messages, or a withdrawn claim would wake followers that a heartbeat then sends to sleep.
+            if opening.control && !envelope.claims.is_empty() {
+                node.peer_spoke(from, link, None, envelope.claims);
             }
             next = envelopes.message().await?;
         }

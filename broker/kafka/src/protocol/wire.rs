@@ -4,6 +4,9 @@ use bytes::{Buf, BufMut, Bytes, BytesMut};
 
 /// What the arrays of one message may cost, by the estimate in `Reader::array`.
 const ARRAY_BUDGET_BYTES: usize = 32 << 20;
+/// And what they may cost for each of its bytes: a partition's number takes 4, under a name of up to 249.
+const BUDGET_PER_BYTE: usize = 128;
+const SMALLEST_BUDGET_BYTES: usize = 256 << 10;
 const ELEMENT_COST_BYTES: usize = 256;
 const MAX_STRING_BYTES: usize = i16::MAX as usize;
 /// Shorter payloads are copied, which costs less than a vector of their own in the write.
@@ -43,7 +46,9 @@ pub struct Reader {
 
 impl Reader {
     pub(super) fn new(bytes: Bytes) -> Self {
-        Self { bytes, version: 0, flexible: false, budget: ARRAY_BUDGET_BYTES, last_string_bytes: 0 }
+        let budget =
+            ARRAY_BUDGET_BYTES.min(SMALLEST_BUDGET_BYTES + bytes.len().saturating_mul(BUDGET_PER_BYTE));
+        Self { bytes, version: 0, flexible: false, budget, last_string_bytes: 0 }
     }
 
     /// A response may list every replica of a cluster, and nothing is built for each of its elements.
@@ -319,3 +324,23 @@ macro_rules! messages {
 }
 
 pub(super) use messages;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn partitions_under_a_name_of(length: usize) -> Result<usize, Malformed> {
+        let mut writer = Writer::new(0);
+        "t".repeat(length).encode(&mut writer);
+        vec![0i32; 900].encode(&mut writer);
+        let mut reader = Reader::new(writer.finish()[1..].concat().into());
+        String::decode(&mut reader)?;
+        Vec::<i32>::decode(&mut reader).map(|partitions| partitions.len())
+    }
+
+    #[test]
+    fn a_small_message_cannot_multiply_a_long_name() {
+        assert_eq!(partitions_under_a_name_of(249), Ok(900));
+        assert_eq!(partitions_under_a_name_of(32_000), Err(Malformed::TooManyElements));
+    }
+}

@@ -142,3 +142,14 @@ fn a_new_disk_gets_new_replica_ids() {
     assert_eq!(placement.retiring, [old]);
     assert!(placement.replica_on(NodeId(2)).is_some_and(|new| new.serial() > old.serial()));
 }
+
+#[test]
+fn a_node_that_is_down_with_an_only_copy_cannot_be_removed() {
+    let mut edit = cluster(&[""]);
+    create(&mut edit, "t", 1, None);
+    add_node(&mut edit, "");
+    edit.live.remove(&NodeId(1));
+    assert!(
+        edit.begin_removal(NodeId(1)).unwrap_err().message.contains("only copy of partition 0 of topic t")
+    );
+}

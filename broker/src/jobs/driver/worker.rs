@@ -129,6 +129,8 @@ impl Launch {
         let (mut views, mut replicas) = (changelog.watch(), node.watch_replicas());
         let mut nudges = node.jobs.running.nudge.subscribe();
         let (mut questions, mut is_current, mut _hold) = (Vec::new(), false, changelog.hold(0));
+        // An earlier worker may have left the replica ready, and this one has yet to load its store.
+        changelog.set_ready(false);
         let mut look_around = true;
         while let Some(working) = self.tenure.work() {
             // Questions are taken first, so that each sees the orders that were given before it was asked.
