@@ -201,7 +201,7 @@ impl Cx<'_> {
         self.settle(operator, timestamp, key.as_deref(), value.as_deref())
     }
 
-    /// Counts one item of clock-driven work.
+    /// Counts one item of clock-driven work, or one of the rows or results that a record fans out to.
     #[inline]
     pub fn work(&mut self) {
         self.common.work += 1;

@@ -10,7 +10,7 @@ use crate::runtime::{Clock, EventTime, Host, InputRecord, Outlook, Rejected, Sta
 
 const SAVED_VERSION: u8 = 1;
 
-/// How many items of clock-driven work one call does before it yields.
+/// How many items of work one call does before it yields.
 const WORK_PER_CALL: usize = 4096;
 
 /// An operator that holds something back or acts on time.
@@ -209,6 +209,7 @@ impl StageCode for Stage {
         if input >= self.intakes.len() {
             return Err(no_such_input(input));
         }
+        let mut work = 0;
         for (index, record) in records.iter().enumerate() {
             if record.clock >= self.common.alarm && record.clock > self.clocks[input].time {
                 self.clocks[input] = Clock { time: record.clock, idle: false };
@@ -216,6 +217,7 @@ impl StageCode for Stage {
                     return Ok(index);
                 }
             }
+            self.common.work = 0;
             let (topic, intake) = &mut self.intakes[input];
             let place = Some(Place { topic, partition: self.partition, offset: record.offset });
             let meta =
@@ -225,7 +227,8 @@ impl StageCode for Stage {
             if let Some(reason) = cx.take_failure() {
                 host.reject(Rejected::Input(index), &reason)?;
             }
-            if self.common.put_off {
+            work += self.common.work;
+            if self.common.put_off || work >= WORK_PER_CALL {
                 return Ok(index + 1);
             }
         }

@@ -80,6 +80,18 @@ fn many_windows_close_in_small_steps_that_a_new_task_takes_up() -> Outcome {
 }
 
 #[test]
+fn records_that_each_touch_many_windows_end_a_step_early() -> Outcome {
+    let mut host = Host::new(|job| {
+        let grouped = job.stream::<i64, i64>("in").group_by_key();
+        grouped.windowed_by(Windows::hopping(ms(1000), ms(1)), ms(0)).count("n");
+    })?;
+    let mut task = host.start(&(0..100).map(|key| (key, 5000)).collect::<Vec<_>>())?;
+    assert_ne!(task.run(NOW, &mut host.store)?, Run::Waiting);
+    assert!((1..10).contains(&task.status().processed));
+    Ok(())
+}
+
+#[test]
 fn a_cache_over_its_limit_brings_on_a_commit() -> Outcome {
     let commits = |cache_bytes| -> Outcome<_> {
         let mut host =

@@ -247,6 +247,7 @@ impl<K: Key, V: Value, T: Value, R: Data> StreamJoin<K, V, T, R> {
         self.sides[side].waiting.add(cx, meta.timestamp, &row_key)?;
 
         for Partner { timestamp, stamp, value, marked } in partners {
+            cx.work();
             marked.map(|(row_key, row)| cx.host.put(self.store, &row_key, &row)).transpose()?;
             let meta =
                 Meta { timestamp: timestamp.max(meta.timestamp), stamp: stamp.max(meta.stamp), ..*meta };

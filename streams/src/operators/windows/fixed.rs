@@ -100,6 +100,7 @@ fn combine<K: Key, V: Value, A: Value>(
         wiring.listen(parent, move |cx, meta, key: K, value: V| {
             let mut combiner = combiner.borrow_mut();
             let mut add = |key, window| {
+                cx.work();
                 if closing.is_closed(window, meta.stamp.max(combiner.clock)) {
                     cx.host.count_late(1);
                     return Ok(());

@@ -128,6 +128,7 @@ impl<K: Key, A: Value> WindowTable<K, A> {
         key: &Windowed<K>,
         change: impl FnOnce(&mut Option<A>) -> Done,
     ) -> Done<usize> {
+        cx.work();
         let folded = self.table.fold(cx, meta, key, change)?;
         if folded.created {
             self.open.add(cx, key.window.end, self.table.rows.borrow_mut().stored_key(key)?)?;
