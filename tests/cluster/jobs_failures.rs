@@ -201,3 +201,80 @@ async fn a_job_skips_aborted_transactions_and_stops_at_open_ones() {
     let sums = async || once(settled::<i64>(&client, "sums", "sums").await, |sums| !sums.is_empty());
     assert_eq!(eventually("the transaction is read", sums).await, counts([("a", 1)]));
 }
+
+#[tokio::test]
+async fn a_node_runs_only_code_that_matches_the_plan() {
+    let (mut cluster, client) = node_with_input(1).await;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let fickle = || spec("fickle", "in", "").param("file", file.path().display());
+    std::fs::write(&file, "old").unwrap();
+    client.jobs().submit("job", fickle()).await.unwrap();
+    client.jobs().wait("job").await.unwrap();
+    cluster.kill(1);
+    std::fs::write(&file, "new").unwrap();
+    cluster.restart(1);
+    write(&client, "in", ["a:1"]).await;
+    assert_says(&failure(&client, "job").await, "does not match its plan");
+    client.jobs().update("job", fickle()).await.unwrap();
+    assert_eq!(settled::<i64>(&client, "job", "new").await, counts([("a", 1)]));
+}
+
+#[tokio::test]
+async fn a_job_waits_out_a_full_disk() {
+    let cluster = Cluster::start_with(1, &["--max-log-bytes", "3000000"]).await;
+    let client = cluster.client();
+    create(&client, "in", 1).await;
+    create(&client, "ballast", 1).await;
+    client.jobs().submit("sums", spec("sum-by-key", "in", "out")).await.unwrap();
+    client.jobs().pause("sums").await.unwrap();
+    write(&client, "in", ["a:1", "a:2"]).await;
+    let ballast = client.producer().build().await.unwrap().raw_topic("ballast").await.unwrap();
+    let value = vec![0; 500_000];
+    let fill = async || {
+        ballast.send_raw(RawRecord::new(None, Some(&value))).await.unwrap().await.err().ok_or("there is room")
+    };
+    assert_eq!(eventually("the disk is full", fill).await.code(), Some(ErrorCode::DiskFull));
+
+    client.jobs().resume("sums").await.unwrap();
+    let trouble =
+        async || client.jobs().describe("sums").await.unwrap().stages.remove(0).tasks.remove(0).last_error;
+    eventually("the task says why it waits", async || {
+        once(trouble().await, |why| why.contains("nearly full"))
+    })
+    .await;
+    client.admin().delete_topic("ballast").await.unwrap();
+    assert_eq!(settled::<i64>(&client, "sums", "sums").await, counts([("a", 3)]));
+}
+
+#[tokio::test]
+async fn a_job_goes_on_by_itself_after_an_update_is_abandoned() {
+    let (mut cluster, client) = node_with_input(1).await;
+    let (tally, gate) = (spec("tally", "in", "out"), tempfile::NamedTempFile::new().unwrap());
+    client.jobs().submit("tally", tally.clone().param("gate", gate.path().display())).await.unwrap();
+    write(&client, "in", ["1:a"]).await;
+    let describe = async || client.jobs().describe("tally").await.unwrap();
+    eventually("the record is between stages", async || {
+        once(describe().await, |job| job.stages[1].tasks[0].lag == 1)
+    })
+    .await;
+    let is_draining =
+        async || once(describe().await.notes, |notes| notes.concat().contains("update or reset"));
+    let jobs = client.jobs();
+    tokio::select! {
+        outcome = jobs.update("tally", tally) => panic!("the update did not wait for the record: {outcome:?}"),
+        _ = eventually("the job drains", is_draining) => cluster.kill(1),
+    }
+    drop(gate);
+    cluster.restart(1);
+    write(&client, "in", ["2:a"]).await;
+    assert_eq!(settled::<i64>(&client, "tally", "counts").await, counts([("a", 2)]));
+    assert_eq!(summary(&client, "tally").await.revision, 1);
+}
+
+#[tokio::test]
+async fn a_value_too_large_to_replicate_fails_its_job() {
+    let (_cluster, client) = node_with_input(1).await;
+    write(&client, "in", ["k:70000000"]).await;
+    client.jobs().submit("hoard", spec("hoard", "in", "")).await.unwrap();
+    assert_says(&failure(&client, "hoard").await, "in store \"rows\" is over the limit");
+}

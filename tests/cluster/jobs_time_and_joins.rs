@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use logmill_client::{Client, ErrorCode, ErrorPolicy, JobSpec, NewTopic, Query, Serde};
+use logmill_client::{Client, ErrorCode, ErrorPolicy, JobSpec, JobStart, NewTopic, Query, Serde};
 use logmill_tests::{Cluster, eventually, once};
 
 use crate::jobs_support::*;
@@ -194,4 +194,18 @@ async fn waiting_covers_the_replies_of_a_foreign_key_join() {
     client.jobs().wait("job").await.unwrap();
     client.jobs().update("job", spec("foreign", "in", "out")).await.unwrap();
     assert_eq!(settled::<String>(&client, "job", "rows").await["k"], "l,r3");
+}
+
+#[tokio::test]
+async fn a_job_that_starts_late_is_told_the_clocks_of_silent_feeders() {
+    let (_cluster, client) = with_topics(1, &[], 1).await;
+    for input in ["in", "other"] {
+        client.jobs().submit(&format!("copy-{input}"), spec("copy", input, "middle")).await.unwrap();
+    }
+    client.jobs().submit("earlier", spec("windows", "middle", "elsewhere")).await.unwrap();
+    write(&client, "other", ["k:z@9000"]).await;
+    client.jobs().wait("earlier").await.unwrap();
+    client.jobs().submit_from("job", spec("windows", "middle", "out"), JobStart::End).await.unwrap();
+    write(&client, "in", ["k:a@100", "k:a@1500"]).await;
+    assert_eq!(output(&client).await, ["a:0=1"]);
 }

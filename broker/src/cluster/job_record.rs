@@ -102,6 +102,13 @@ impl JobFailure {
         ))
     }
 
+    pub(crate) fn missed_deletion(topic: &str, partition: u32) -> Self {
+        Self::new(format!(
+            "compaction dropped a deletion in topic {topic}, partition {partition}, before the job read it; load \
+             the table again with `logmill job reset --clear-state`, or go on with `logmill job resume --skip`"
+        ))
+    }
+
     pub(crate) fn panic(panic: Box<dyn Any + Send>) -> Self {
         let text =
             panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref().copied());

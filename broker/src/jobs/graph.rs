@@ -7,7 +7,7 @@ use logmill_streams::runtime::{Destination, InputKind, InputPlan, Sender, StageP
 use super::worker::{Assignment, Mode};
 use crate::{
     cluster::{JobRecord, JobState, Metadata},
-    ids::PartitionId,
+    ids::{JobId, PartitionId},
 };
 
 /// The jobs in one version of the metadata.
@@ -112,8 +112,18 @@ impl<'a> Graph<'a> {
         }
         assignment.mode = job.mode();
         assignment.timed_readers = self.timed.contains(job.name.as_str());
+        if assignment.timed_readers {
+            assignment.task.readers = self.readers(job, stage);
+        }
         assignment.upstream = stage.inputs.iter().map(|input| self.senders(job, input)).collect();
         Some(assignment)
+    }
+
+    fn readers(&self, writer: &JobRecord, stage: &StagePlan) -> Vec<(JobId, u64)> {
+        let reads =
+            |job: &JobRecord| stage.outputs.iter().any(|output| job.plan.sources.contains_key(&output.topic));
+        let readers = self.metadata.jobs.values().filter(|job| job.id != writer.id && reads(job));
+        readers.map(|job| (job.id, job.run)).collect()
     }
 
     fn senders(&self, reader: &JobRecord, input: &InputPlan) -> Vec<Sender> {

@@ -6,6 +6,9 @@ use logmill_streams::runtime::{self, StoreError, StoreId, Visit};
 use super::{Surroundings, TaskSpec};
 use crate::jobs::store::{DiskError, KeyRange, Overlay, Store};
 
+/// A row is never split, and its changelog entry must fit in a message between nodes.
+const MAX_VALUE_BYTES: usize = 32 << 20;
+
 pub struct Access<'a> {
     pub overlay: &'a mut Overlay,
     pub committed: &'a mut Store,
@@ -13,6 +16,8 @@ pub struct Access<'a> {
     pub node: &'a dyn Surroundings,
     /// Set if the committed store has failed.
     pub failure: Option<DiskError>,
+    /// Set if the task has written what no node could take.
+    pub refusal: Option<String>,
 }
 
 fn fail(failure: &mut Option<DiskError>, error: DiskError) -> StoreError {
@@ -52,6 +57,15 @@ impl runtime::Store for Access<'_> {
     }
 
     fn put(&mut self, store: StoreId, key: &[u8], value: &[u8]) -> Result<(), StoreError> {
+        if value.len() > MAX_VALUE_BYTES {
+            let plan = self.spec.stage().stores.iter().find(|plan| plan.id == store);
+            return Err(StoreError::new(self.refusal.insert(format!(
+                "a value of {} bytes in store {:?} is over the limit of {MAX_VALUE_BYTES}; spread it over several \
+                 keys, and run `logmill job update`",
+                value.len(),
+                plan.map_or("", |plan| &plan.name)
+            ))));
+        }
         self.overlay.set(store, key, Some(value));
         Ok(())
     }

@@ -61,6 +61,9 @@ pub struct TaskSpec {
     pub skip: Vec<Culprit>,
     /// Input that retention deleted unread is passed over, if the last commit is from before this run.
     pub skip_gaps_in_run: u64,
+    /// The jobs that read the stage's outputs, each with its run, if any depends on this job's clocks. A reader
+    /// that starts may not find the notes sent so far, and a task that starts again sends its clocks anew.
+    pub readers: Vec<(JobId, u64)>,
     /// About how much memory the operators' caches may take.
     pub cache_bytes: usize,
 }
@@ -96,6 +99,7 @@ impl Assignment {
             on_error: ErrorPolicy::Fail,
             skip: Vec::new(),
             skip_gaps_in_run: 0,
+            readers: Vec::new(),
             cache_bytes: 16 << 20,
             plan: plan.clone(),
         };

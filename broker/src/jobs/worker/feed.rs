@@ -5,7 +5,7 @@
 //! then waits for whatever was written to the others before it. Other tasks ask once, when they start.
 
 use logmill_proto::v1::Error;
-use logmill_streams::runtime::{Fetched, Task};
+use logmill_streams::runtime::{Fetched, InputKind, Task};
 
 use super::{
     Cursor, MAX_DECOMPRESSED_BYTES, Mode, Read, Summary, TaskSpec,
@@ -28,6 +28,9 @@ pub struct Feed {
 struct Input {
     partition: PartitionId,
     is_source: bool,
+    is_table: bool,
+    /// The task has none of the values that tombstones up to here deleted. Known from its first read on.
+    harmless_tombstone: Option<i64>,
     /// After what the task has been given.
     cursor: Cursor,
     /// Whether the task has a definite place here, so that retention passing it is an error.
@@ -58,6 +61,11 @@ impl Feed {
         let inputs = inputs.map(|((&(partition, start), plan), &position)| Input {
             partition,
             is_source: !plan.kind.is_internal(),
+            is_table: plan.kind == InputKind::Table,
+            harmless_tombstone: last.filter(|_| !forgiven).and_then(|last| {
+                let mut marks = last.harmless_tombstones.iter();
+                marks.find(|mark| mark.partition_id() == partition).map(|mark| mark.value)
+            }),
             cursor: Cursor::at(position),
             anchored: !forgiven && last.and_then(|last| last.position(partition)).or(start).is_some(),
             reading: false,
@@ -107,6 +115,10 @@ impl Feed {
                 continue;
             };
             if input.cursor.offset >= read.start_offset {
+                if input.misses_deletion(&read) {
+                    let topic = &spec.stage().inputs[index].topic;
+                    return Err(JobFailure::missed_deletion(topic, spec.partition));
+                }
                 if !input.anchored {
                     drop_records_before(&mut read, input.cursor.offset);
                 }
@@ -203,6 +215,11 @@ impl Feed {
         anchored.map(|(input, position)| Mark::new(input.partition, position)).collect()
     }
 
+    pub fn harmless_tombstones(&self) -> Vec<Mark> {
+        let mark = |input: &Input| Some(Mark::new(input.partition, input.harmless_tombstone?));
+        self.inputs.iter().filter_map(mark).collect()
+    }
+
     pub fn anchored_inputs(&self) -> usize {
         self.inputs.iter().filter(|input| input.anchored).count()
     }
@@ -230,6 +247,16 @@ fn drop_records_before(read: &mut Read, offset: i64) {
 }
 
 impl Input {
+    /// Compaction keeps the tombstones that a job has not read, unless it began before the job did.
+    fn misses_deletion(&mut self, read: &Read) -> bool {
+        if !self.is_table {
+            return false;
+        }
+        let (before, after) = read.dropped_tombstone;
+        let harmless = *self.harmless_tombstone.get_or_insert(before);
+        after > harmless && after >= self.cursor.offset
+    }
+
     fn hold(&mut self, read: Read) {
         self.learn_end(read.end);
         self.held = Some(read);
@@ -241,5 +268,35 @@ impl Input {
 
     fn fetched(&self, read: Read) -> Fetched {
         Fetched { chunks: read.chunks, next_offset: self.cursor.offset, end_offset: self.end.offset }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ids::TopicId;
+
+    #[test]
+    fn a_table_misses_only_deletions_that_are_dropped_ahead_of_it_after_it_began() {
+        let mut input = Input {
+            partition: PartitionId { topic: TopicId(1), index: 0 },
+            is_source: true,
+            is_table: true,
+            harmless_tombstone: None,
+            cursor: Cursor::default(),
+            anchored: true,
+            reading: false,
+            held: None,
+            horizon: 0,
+            end: Cursor::default(),
+        };
+        let mut misses = |offset, dropped| {
+            input.cursor = Cursor::at(offset);
+            input.misses_deletion(&Read { dropped_tombstone: (dropped, dropped), ..Read::default() })
+        };
+        assert_eq!(
+            [misses(0, 50), misses(20, 50), misses(70, 60), misses(70, 70)],
+            [false, false, false, true]
+        );
     }
 }

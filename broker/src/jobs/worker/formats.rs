@@ -38,6 +38,9 @@ pub struct Summary {
     /// The last sequence number given to each destination, in order of destination.
     #[prost(message, repeated, tag = "5")]
     pub sequences: Vec<Mark>,
+    /// For each table input, the last tombstone that was dropped already when the task began to read it.
+    #[prost(message, repeated, tag = "6")]
+    pub harmless_tombstones: Vec<Mark>,
 }
 
 /// A number that belongs to a partition.

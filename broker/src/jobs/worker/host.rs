@@ -154,6 +154,7 @@ impl Host {
             progress: commit.progress,
             positions: self.feed.marks(self.task.status().inputs.iter().map(|input| input.position)),
             sequences: last.sequences.clone(),
+            harmless_tombstones: self.feed.harmless_tombstones(),
         };
         if last.run != summary.run {
             summary.sequences.retain(|mark| !step.node.is_deleted(mark.partition_id().topic));
@@ -212,8 +213,12 @@ impl Host {
             spec: &self.spec,
             node: step.node,
             failure: None,
+            refusal: None,
         };
-        call(&mut self.task, self.wall, &mut access).map_err(|error| ending(error, access.failure))
+        call(&mut self.task, self.wall, &mut access).map_err(|error| match access.refusal {
+            Some(why) => Ending::Failed(JobFailure::new(why)),
+            None => ending(error, access.failure),
+        })
     }
 }
 

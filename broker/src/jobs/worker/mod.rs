@@ -26,6 +26,8 @@ mod lead;
 mod log;
 mod outbox;
 mod standby;
+#[cfg(test)]
+mod tests;
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
@@ -140,6 +142,10 @@ impl Worker {
     }
 
     fn follow_changelog(&mut self, step: &mut Step<'_>) -> Result<(), Error> {
+        if self.standby.store().is_none() {
+            // A query can spoil the store between steps, and no task may go on over the emptied one.
+            self.lead.iter_mut().for_each(|lead| lead.host = None);
+        }
         let repaired = self.standby.repair();
         self.is_current &= repaired.is_ok();
         repaired.map_err(|error| {

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// With more than this undelivered, the task waits.
-const FULL_BYTES: usize = 36 << 20;
+const FULL_BYTES: usize = 32 << 20;
 const REQUEST_BYTES: usize = 6 << 20;
 const REQUESTS_PER_DESTINATION: usize = 3;
 

@@ -119,3 +119,61 @@ impl Standby {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use logmill_record::{BatchBuilder, Headers};
+    use logmill_streams::runtime::Chunk;
+
+    use super::*;
+    use crate::jobs::store::MemoryDisk;
+
+    const ROWS: StoreId = StoreId(0);
+
+    /// Gives the standby a read of one write at this offset, with the last dropped tombstone before and after it.
+    fn feed(standby: &mut Standby, offset: i64, key: &str, dropped_tombstone: (i64, i64)) {
+        let mut batch = BatchBuilder::new();
+        batch.push(0, Some(key.as_bytes()), Some(b"value"), Headers::NONE);
+        let chunk = Chunk {
+            sender: None,
+            note: Default::default(),
+            batch: Some(batch.finish().with_base_offset(offset, 1)),
+        };
+        let next = Cursor { offset: offset + 1, index: offset as u64 + 2 };
+        standby.repair().unwrap();
+        let read = Read { chunks: vec![chunk], next, end: next, start_offset: 0, dropped_tombstone };
+        standby.apply(&read, |key| Ok((ROWS, key))).unwrap();
+        standby.repair().unwrap();
+    }
+
+    fn has(standby: &Standby, key: &str) -> bool {
+        standby.store().unwrap().get(ROWS, key.as_bytes()).unwrap().is_some()
+    }
+
+    #[test]
+    fn a_checkpoint_from_before_a_dropped_tombstone_is_thrown_away() {
+        let disk = MemoryDisk::default();
+        let open = || Standby::new(Arc::new(disk.clone()), &Budget::new(0));
+        let mut standby = open();
+        feed(&mut standby, 0, "deleted at 1", (-1, -1));
+        standby.store_mut().unwrap().begin_checkpoint().unwrap().run().unwrap();
+
+        let mut standby = open();
+        standby.repair().unwrap();
+        assert!(has(&standby, "deleted at 1"));
+        feed(&mut standby, 2, "kept", (1, 1));
+        assert_eq!(standby.cursor(), Cursor::default());
+        feed(&mut standby, 2, "kept", (1, 1));
+        assert!(has(&standby, "kept") && !has(&standby, "deleted at 1"));
+    }
+
+    #[test]
+    fn a_restore_starts_again_only_if_compaction_overtakes_it() {
+        let mut standby = Standby::new(Arc::new(MemoryDisk::default()), &Budget::new(1 << 20));
+        feed(&mut standby, 3, "a", (50, 50));
+        feed(&mut standby, 7, "b", (50, 50));
+        assert!(has(&standby, "a") && has(&standby, "b"));
+        feed(&mut standby, 9, "c", (50, 60));
+        assert!(!has(&standby, "a") && standby.cursor() == Cursor::default());
+    }
+}
