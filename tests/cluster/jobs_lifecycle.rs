@@ -49,7 +49,7 @@ async fn a_wrong_submission_is_refused_and_leaves_nothing_behind() {
         ("new", spec("copy", "in", "no good"), ErrorCode::InvalidName, "no good"),
         ("new", spec("copy", "in", &changelog), ErrorCode::Refused, "internal"),
         ("new", spec("copy", &changelog, "o"), ErrorCode::Refused, "internal"),
-        ("new", JobSpec::sql("SELECT 1"), ErrorCode::Refused, "SQL"),
+        ("new", JobSpec::sql("SELECT 1"), ErrorCode::InvalidArgument, "a job needs FROM"),
     ] {
         assert_says(&refusal(jobs.submit(name, spec).await, code), part);
     }

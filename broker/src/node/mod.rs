@@ -17,11 +17,10 @@ use logmill_storage::Fs;
 use tokio::sync::{Semaphore, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
+#[cfg(feature = "sim")]
+pub use self::janitor::compaction_verdict;
+pub use self::lifecycle::{Listeners, Node};
 use self::{health::Health, identity::IdentityFile, replicas::Replicas};
-pub use self::{
-    janitor::compaction_verdict,
-    lifecycle::{Listeners, Node},
-};
 use crate::{
     NodeConfig, NodeError,
     cluster::{Metadata, NodeRecord},

@@ -4,6 +4,7 @@
 mod aggregates;
 mod joins;
 mod order;
+mod time;
 mod windows;
 
 use std::collections::BTreeMap;
@@ -62,11 +63,17 @@ impl Trial {
 
     /// Writes events that are up to 25 ms out of order, running the job now and then.
     fn feed(&mut self, topic: &str) -> Outcome<Vec<Event>> {
+        self.feed_at(topic, |time| time)
+    }
+
+    /// The same, with those milliseconds stretched to other times.
+    fn feed_at(&mut self, topic: &str, stretch: impl Fn(i64) -> i64) -> Outcome<Vec<Event>> {
         let (mut clocks, mut events, mut now) = (BTreeMap::new(), Vec::new(), 0);
         for _ in 0..60 {
             now += self.rng.i64(0..6);
             let behind = if self.rng.u8(0..3) == 0 { self.rng.i64(0..25) } else { 0 };
-            let (key, value, time) = (self.rng.i64(FIRST_KEY..6), self.next_value, (now - behind).max(0));
+            let (key, value, time) =
+                (self.rng.i64(FIRST_KEY..6), self.next_value, stretch((now - behind).max(0)));
             self.next_value += 1;
             let clock =
                 clocks.entry(partition_for_key(&key.to_be_bytes(), self.partitions[topic])).or_insert(time);
