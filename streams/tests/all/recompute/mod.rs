@@ -128,7 +128,8 @@ impl Trial {
 
     /// The table that the changes in a topic add up to.
     fn replayed<K: Key + Ord, V: Value>(&self, topic: &str) -> Outcome<BTreeMap<K, V>> {
-        let changes = BTreeMap::from_iter(self.driver.topic::<K, Option<V>>(topic).read()?);
+        let changes = self.driver.topic::<K, Option<V>>(topic).all()?.into_iter();
+        let changes = BTreeMap::from_iter(changes.map(|record| (record.key, record.value)));
         Ok(changes.into_iter().filter_map(|(key, value)| Some((key, value?))).collect())
     }
 
