@@ -19,9 +19,9 @@ const KEYS: f64 = 20e6;
 const BUDGET_MIB: f64 = 256.0;
 const LOAD_ROUNDS: u32 = 20;
 /// No round begins after this, so that the row ends in a few minutes on any machine.
-const LOAD_LIMIT: Duration = Duration::from_secs(140);
+const LOAD_LIMIT: Duration = Duration::from_secs(240);
 /// The scan is cut short this long after loading began.
-const SCAN_LIMIT: Duration = Duration::from_secs(220);
+const SCAN_LIMIT: Duration = Duration::from_secs(330);
 
 const TICK: Duration = Duration::from_millis(5);
 const UPDATES_PER_TICK: u32 = 10;

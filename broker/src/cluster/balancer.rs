@@ -107,7 +107,12 @@ pub(super) fn balance(edit: &mut Edit, seen: &Observations) {
         };
         if after == before && calm && !is_moving(unit) {
             let moved = may_start.then(|| loads.better_nodes(head.topic, &before, weight)).flatten();
-            after = moved.or_else(|| loads.better_leader(head.topic, &before, weight)).unwrap_or(after);
+            let led = || {
+                loads
+                    .better_leader(head.topic, &before, weight)
+                    .or_else(|| loads.relaying_leader(topic, &before))
+            };
+            after = moved.or_else(led).unwrap_or(after);
         }
         moves += usize::from(after.iter().any(|node| !before.contains(node)));
         loads.count(head.topic, &before, -1, -weight);

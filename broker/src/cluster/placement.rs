@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Edit;
+use super::{Edit, Topic};
 use crate::ids::{NodeId, TopicId};
 
 /// What is placed on each node that is not leaving.
@@ -129,6 +129,25 @@ impl Loads {
         let mut reordered = nodes.to_vec();
         reordered.swap(0, position);
         current.leaders.should_give(&best.leaders, topic, weight).then_some(reordered)
+    }
+
+    /// The nodes with another first, if that one can pass a leadership on to a node that leads two fewer
+    /// than the present one, and holds none of its partitions.
+    pub fn relaying_leader(&self, topic: &Topic, nodes: &[NodeId]) -> Option<Vec<NodeId>> {
+        let leads = |node: &NodeId| {
+            self.nodes.get(node).filter(|load| load.live).map(|load| load.leaders.of(topic.id).0)
+        };
+        let own = leads(nodes.first()?)?;
+        let starved = |node: &NodeId| leads(node).is_some_and(|count| count + 2 <= own);
+        self.nodes.keys().find(|node| starved(node))?;
+        let relays = |node: &NodeId| {
+            let mut led = topic.partitions.iter().filter(|placement| placement.nodes().next() == Some(*node));
+            leads(node) == Some(own - 1)
+                && led.any(|placement| placement.nodes().any(|other| starved(&other)))
+        };
+        let mut reordered = nodes.to_vec();
+        reordered.swap(0, nodes.iter().position(relays)?);
+        Some(reordered)
     }
 
     /// Nodes without a label are each a rack of their own.

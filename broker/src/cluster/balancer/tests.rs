@@ -153,3 +153,15 @@ fn a_node_that_is_down_with_an_only_copy_cannot_be_removed() {
         edit.begin_removal(NodeId(1)).unwrap_err().message.contains("only copy of partition 0 of topic t")
     );
 }
+
+#[test]
+fn a_node_gets_a_leadership_even_if_it_shares_no_partition_with_the_busiest() {
+    let mut edit = cluster(&[""; 5]);
+    create(&mut edit, "t", 5, None);
+    let topic = edit.topics["t"].id;
+    for (index, nodes) in (0..).zip([[1, 3, 4], [1, 4, 5], [3, 2, 5], [4, 2, 1], [5, 2, 3]]) {
+        edit.aim(PartitionId { topic, index }, &nodes.map(NodeId), None);
+    }
+    settle(&mut edit, &[]);
+    assert_eq!(shares(&edit, "t"), [(3, 1); 5]);
+}

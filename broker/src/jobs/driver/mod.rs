@@ -44,12 +44,14 @@ pub(super) struct Running {
 impl Running {
     pub fn new(config: &NodeConfig) -> Self {
         let disk_cache_bytes = config.state_budget_bytes / 4;
+        // As much again goes to the copies that checkpoints make of rows, and to tasks' operator caches.
+        let row_bytes = config.state_budget_bytes / 8 * 3;
         Self {
             workers: RwLock::default(),
             globals: RwLock::default(),
             metadata_version: watch::Sender::new(0),
             nudge: watch::Sender::new(()),
-            budget: Budget::new((config.state_budget_bytes - disk_cache_bytes) as usize),
+            budget: Budget::new(row_bytes as usize),
             database: Database::new(config.data_dir.join("state"), disk_cache_bytes),
             checkpoints: Semaphore::new(2),
         }

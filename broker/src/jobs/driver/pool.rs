@@ -18,6 +18,9 @@ use tokio::{runtime::Handle, sync::mpsc, task::LocalSet};
 
 /// How long one turn may take before the lane counts as stuck in user code.
 const STUCK_AFTER: Duration = Duration::from_secs(3);
+/// Under load a lane can be left parked with futures that are ready to run, and then only a wake-up of its outer
+/// future starts it again. Why the `LocalSet` misses its own wake-up is not known, so this timer bounds the delay.
+const REVISIT_EVERY: Duration = Duration::from_millis(50);
 /// User code gets the stack that a main thread has.
 const STACK_BYTES: usize = 8 << 20;
 
@@ -110,8 +113,12 @@ impl Pool {
         let runtime = Handle::current();
         thread::Builder::new().name("logmill-task".into()).stack_size(STACK_BYTES).spawn(move || {
             runtime.block_on(LocalSet::new().run_until(async {
-                while let Some(start) = queue.recv().await {
-                    start();
+                loop {
+                    match tokio::time::timeout(REVISIT_EVERY, queue.recv()).await {
+                        Ok(Some(start)) => start(),
+                        Ok(None) => break,
+                        Err(_) => {}
+                    }
                 }
             }));
         })?;
