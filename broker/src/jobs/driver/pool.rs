@@ -18,8 +18,8 @@ use tokio::{runtime::Handle, sync::mpsc, task::LocalSet};
 
 /// How long one turn may take before the lane counts as stuck in user code.
 const STUCK_AFTER: Duration = Duration::from_secs(3);
-/// Under load a lane can be left parked with futures that are ready to run, and then only a wake-up of its outer
-/// future starts it again. Why the `LocalSet` misses its own wake-up is not known, so this timer bounds the delay.
+/// Under load a lane has been seen parked with futures that were ready to run. The cause is not known. If it is
+/// a wake-up that the `LocalSet` misses, waking the outer future this often bounds the delay.
 const REVISIT_EVERY: Duration = Duration::from_millis(50);
 /// User code gets the stack that a main thread has.
 const STACK_BYTES: usize = 8 << 20;
