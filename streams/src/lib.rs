@@ -65,5 +65,5 @@ pub use window::{Window, Windowed};
 pub use word::{Word, Words, words};
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/writing-jobs.md")]
+#[doc = include_str!("../writing-jobs.md")]
 struct WritingJobs;

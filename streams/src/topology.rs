@@ -1,9 +1,9 @@
 //! A finished job, and the registry through which a binary offers its jobs by name.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::engine::{Fault, catch, wire};
 use crate::graph::Graph;
@@ -55,13 +55,18 @@ fn invalid(fault: Fault) -> PlanError {
 }
 
 /// The `--param KEY=VALUE` pairs with which a job was submitted.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Params(BTreeMap<String, String>);
+#[derive(Clone, Debug, Default)]
+pub struct Params {
+    given: BTreeMap<String, String>,
+    /// The names that the job has asked for, by which a misspelt one is found.
+    asked: Arc<Mutex<BTreeSet<String>>>,
+}
 
 impl Params {
     /// A parameter, if it was given.
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(String::as_str)
+        self.asked.lock().unwrap_or_else(PoisonError::into_inner).insert(name.to_owned());
+        self.given.get(name).map(String::as_str)
     }
 
     /// A parameter that must be given.
@@ -77,11 +82,34 @@ impl Params {
         text.parse()
             .map_err(|error| PlanError::Invalid(format!("parameter {name:?} cannot be {text:?}: {error}")))
     }
+
+    /// Refuses a parameter that the job ignored, if it is nearly one that the job missed.
+    fn check_spelling(&self) -> Result<(), PlanError> {
+        let asked = self.asked.lock().unwrap_or_else(PoisonError::into_inner);
+        for ignored in self.given.keys().filter(|name| !asked.contains(*name)) {
+            let is_near = |name: &&String| strsim::osa_distance(name, ignored) <= name.len().min(8) / 4;
+            if let Some(meant) = asked.iter().filter(|name| !self.given.contains_key(*name)).find(is_near) {
+                return Err(PlanError::Invalid(format!(
+                    "the job has no parameter {ignored:?}; did you mean {meant:?}?"
+                )));
+            }
+        }
+        Ok(())
+    }
 }
+
+impl PartialEq for Params {
+    fn eq(&self, other: &Self) -> bool {
+        self.given == other.given
+    }
+}
+
+impl Eq for Params {}
 
 impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for Params {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
-        Self(pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
+        let given = pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+        Self { given, asked: Arc::default() }
     }
 }
 
@@ -134,8 +162,10 @@ impl Registry {
             let known = self.names().collect::<Vec<_>>().join(", ");
             PlanError::Invalid(format!("this binary has no topology {name:?}; it has: {known}"))
         })?;
-        let job = JobBuilder::new();
-        catch(|| Ok(define(&job, params)?)).map_err(invalid)?;
+        let (job, params) = (JobBuilder::new(), Params { asked: Arc::default(), ..params.clone() });
+        let defined = catch(|| Ok(define(&job, &params)?));
+        params.check_spelling()?;
+        defined.map_err(invalid)?;
         job.build()
     }
 }

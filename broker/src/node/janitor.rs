@@ -16,7 +16,7 @@ use crate::{
     error::unavailable,
     ids::PartitionId,
     partition::Partition,
-    replica::{EntryKind, PartitionState, Proposal},
+    replica::{DeliveryOrigin, EntryKind, PartitionState, Proposal},
 };
 
 /// The memory for one compaction's keys.
@@ -39,7 +39,13 @@ pub fn compaction_verdict(state: PartitionState) -> Box<dyn Fn(&Entry) -> Verdic
             Some(EntryKind::Records) => Batch::from_stored(entry.payload.clone()).is_ok_and(aborted),
             _ => false,
         };
-        if discard { Verdict::Discard } else { Verdict::ByKey }
+        // A task that has fallen silent says so only once, and a reader that missed it would wait for ever.
+        let is_last_word = |origin: DeliveryOrigin| origin.sequence == state.delivered(origin.sender);
+        match DeliveryOrigin::of(entry).is_some_and(is_last_word) {
+            true => Verdict::ByKeyKeepingEntry,
+            false if discard => Verdict::Discard,
+            false => Verdict::ByKey,
+        }
     })
 }
 

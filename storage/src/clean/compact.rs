@@ -69,7 +69,7 @@ fn first_dirty_offset(segments: &[Arc<Segment>], policy: &Compaction) -> Result<
         while let Some(frame) = frames.next()? {
             if frame.header.entry.has_batch()
                 && !matches!(frame.header.mark, Mark::Cleaned(_))
-                && verdict(policy, &frames.entry(&frame)?) == Verdict::ByKey
+                && verdict(policy, &frames.entry(&frame)?).is_by_key()
             {
                 return Ok(Some(frame.header.entry.base_offset));
             }
@@ -93,7 +93,7 @@ fn map_keys(
                 continue;
             }
             let entry = frames.entry(&frame)?;
-            if verdict(policy, &entry) != Verdict::ByKey {
+            if !verdict(policy, &entry).is_by_key() {
                 continue;
             }
             frames.for_each_record(&entry, |record| {
@@ -184,19 +184,26 @@ impl Pass<'_> {
     }
 
     fn filter(&mut self, frames: &Frames, frame: &Frame) -> Result<Option<Survivor>> {
-        if !frame.header.entry.has_batch() {
-            return Ok(None);
-        }
         let mut entry = frames.entry(frame)?;
+        let verdict = verdict(self.policy, &entry);
+        let is_wanted = verdict == Verdict::ByKeyKeepingEntry;
+        if !entry.header.has_batch() {
+            return Ok(is_wanted.then_some(Survivor {
+                entry,
+                mark: Mark::None,
+                tombstones: 0,
+                changed: false,
+            }));
+        }
         // Readers learn from the last batch where the range ends.
-        let must_stay = entry.header.next_offset() == self.end_offset;
+        let must_stay = is_wanted || entry.header.next_offset() == self.end_offset;
         let cleaned_at = match frame.header.mark {
             Mark::Cleaned(time) => Some(time),
             Mark::None | Mark::Synced(_) => None,
         };
         let mut mark = cleaned_at.map_or(Mark::None, Mark::Cleaned);
         let mut tombstones = 0;
-        let batch = match verdict(self.policy, &entry) {
+        let batch = match verdict {
             Verdict::Keep => {
                 return Ok(Some(Survivor {
                     entry,
@@ -207,7 +214,7 @@ impl Pass<'_> {
             }
             Verdict::Discard if !must_stay => return Ok(None),
             Verdict::Discard => frames.retain_records(&entry, |_| false)?,
-            Verdict::ByKey => {
+            Verdict::ByKey | Verdict::ByKeyKeepingEntry => {
                 let Compaction { now, delete_retention_ms, keep_tombstones_from_offset, .. } = *self.policy;
                 let expired = self.is_last
                     && cleaned_at.is_some_and(|time| time.saturating_add(delete_retention_ms) <= now);

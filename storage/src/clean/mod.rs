@@ -50,10 +50,18 @@ pub enum Verdict {
     /// Its records supersede earlier ones with the same key, and are superseded by later ones.
     /// Records without a key, and transaction markers, stay.
     ByKey,
+    /// As [`Self::ByKey`], but the entry stays for the sake of its origin, even with no record or no batch.
+    ByKeyKeepingEntry,
     /// It stays whole, and takes no part.
     Keep,
     /// It goes, and supersedes nothing: it was aborted, or is void.
     Discard,
+}
+
+impl Verdict {
+    fn is_by_key(self) -> bool {
+        matches!(self, Self::ByKey | Self::ByKeyKeepingEntry)
+    }
 }
 
 impl fmt::Debug for Compaction {

@@ -58,6 +58,31 @@ fn a_batch_that_was_kept_whole_supersedes_once_it_is_judged_by_key() {
 }
 
 #[test]
+fn an_entry_can_outlive_its_records() {
+    let fs = SimFs::new(1);
+    let mut log = create(&fs, 1 << 20);
+    append_records(&mut log, "a=1");
+    append_text(&mut log, "unwanted");
+    append_records(&mut log, "a=2");
+    append_text(&mut log, "wanted");
+    append_records(&mut log, "a=3");
+    append_text(&mut log, "wanted at the end");
+    let indexes = |log: &Log| -> Vec<_> {
+        log.reader().read(0, u64::MAX, usize::MAX).unwrap().iter().map(|entry| entry.header.index).collect()
+    };
+    let keep = |entry: &Entry| match entry.header.index {
+        3 | 4 | 6 => Verdict::ByKeyKeepingEntry,
+        _ => Verdict::ByKey,
+    };
+    compact(&mut log, Compaction { verdict: Box::new(keep), ..compaction(0) });
+    drop(log);
+    let (mut log, _) = open(&fs).unwrap();
+    assert_eq!((indexes(&log), records(&log)), (vec![3, 4, 5, 6], "2:a=3".into()));
+    compact(&mut log, compaction(0));
+    assert_eq!(indexes(&log), [5]);
+}
+
+#[test]
 fn markers_do_not_supersede_each_other() {
     let mut log = create(&SimFs::new(1), 1 << 20);
     (1..4).for_each(|producer| append_batch(&mut log, 0, Batch::marker(producer, 0, true, 0, 0)));

@@ -101,7 +101,7 @@ impl Model {
             match verdict_by_kind(entry.header.kind) {
                 Verdict::Keep => return true,
                 Verdict::Discard => entry.rows.clear(),
-                Verdict::ByKey => entry.rows.retain(|row| {
+                Verdict::ByKey | Verdict::ByKeyKeepingEntry => entry.rows.retain(|row| {
                     if row.key.is_some()
                         && rivals.iter().any(|rival| rival.key == row.key && rival.offset > row.offset)
                     {

@@ -1,6 +1,7 @@
 //! The operator behind every table that has a store: it writes rows, sends on changes, and expires rows.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -230,10 +231,13 @@ impl<K: Key, V: Value> StoredTable<K, V> {
 
     /// Deletes the rows whose time is up, and says whether more are.
     fn expire(&mut self, cx: &mut Cx<'_>) -> Done<bool> {
-        let now = cx.host.now();
+        let (now, mut seen) = (cx.host.now(), BTreeSet::new());
         while let Some((_, chunk)) = self.ttl.as_mut().map_or(Ok(None), |(_, agenda)| agenda.pop(cx, now))? {
             for stored_key in items(&chunk) {
-                self.expire_row(cx, stored_key?, now)?;
+                let stored_key = stored_key?;
+                if seen.insert(chunk.slice_ref(stored_key)) {
+                    self.expire_row(cx, stored_key, now)?;
+                }
                 cx.work();
             }
         }
@@ -248,7 +252,11 @@ impl<K: Key, V: Value> StoredTable<K, V> {
         let (header, exists) = (row.header, row.value.is_some());
         drop(rows);
         match (header.expires_at.filter(|_| exists), &mut self.ttl) {
-            (Some(later), Some((_, agenda))) if later > now => agenda.add(cx, later, stored_key),
+            (Some(later), Some((ttl, agenda))) if later > now => {
+                // A row that was deleted and written again has several items. At round times they meet, and merge.
+                let round = later - later.rem_euclid((*ttl / 2).max(1));
+                agenda.add(cx, if round > now { round } else { later }, stored_key)
+            }
             (Some(_), _) => {
                 self.send_slot(cx, slot)?;
                 let old = self.rows.borrow_mut().peek(slot).value.clone();
@@ -265,7 +273,7 @@ impl<K: Key, V: Value> StoredTable<K, V> {
     }
 }
 
-/// A row's new expiry time. A row is in the agenda once, and is put back there if it has been written since.
+/// A row's new expiry time. A row enters the agenda when it is new, and is put back if it has been written since.
 #[inline]
 fn renew<K: Key, V: Value>(
     ttl: &mut Option<(i64, Agenda)>,

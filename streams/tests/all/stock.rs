@@ -107,3 +107,18 @@ fn a_missing_parameter_or_topology_says_what_to_do() {
     assert_eq!(error("copy"), "parameter \"input\" is missing; add --param input=VALUE");
     assert_eq!(error("cp"), "this binary has no topology \"cp\"; it has: copy, sum-by-key, wordcount");
 }
+
+#[test]
+fn a_misspelt_parameter_is_not_passed_over() {
+    let mut registry = Registry::default();
+    registry.register("large", |job, params| {
+        let least = params.parse_or("threshold", 10)?;
+        job.stream::<(), i64>("in").filter(move |_, &value| value >= least).to("out");
+        Ok(())
+    });
+    let build =
+        |name| registry.build("large", &Params::from_iter([(name, "5")])).map_err(|error| error.to_string());
+    let message = "the job has no parameter \"treshold\"; did you mean \"threshold\"?";
+    assert_eq!(build("treshold").unwrap_err(), message);
+    assert!(build("threshold").is_ok() && build("team").is_ok());
+}

@@ -80,6 +80,24 @@ fn a_write_renews_a_ttl_and_an_expiry_reaches_what_follows() -> Outcome {
 }
 
 #[test]
+fn a_row_that_comes_and_goes_leaves_no_pile_of_expiry_times() -> Outcome {
+    let driver = TestDriver::start(|job| {
+        job.table::<String, i64>("in", Stored::named("rows").ttl(ms(100)));
+    })?;
+    let input = driver.topic::<String, i64>("in");
+    for round in 0..300 {
+        input.delete_at("a", 0)?;
+        input.send("a", round)?;
+        driver.advance(ms(7))?;
+    }
+    let stored = driver.figures("test")?.stored_rows;
+    assert!(stored < 40, "{stored} rows for one key");
+    driver.advance(ms(100))?;
+    assert_eq!(driver.table::<String, i64>("rows").rows()?, []);
+    Ok(())
+}
+
+#[test]
 fn suppress_sends_the_latest_value_a_fixed_time_after_the_first() -> Outcome {
     let driver = TestDriver::start(|job| {
         let calm = job.table::<String, String>("in", "t").suppress("calm", ms(10));

@@ -5,6 +5,7 @@ use logmill_client::{
     ErrorPolicy, InputPosition, InternalTopic, JobDescription, JobState, JobSummary, StageDescription,
     StoreDescription, TaskDescription,
 };
+use logmill_streams::runtime::StoreKind;
 use serde_json::{Value, json};
 
 use crate::error::Result;
@@ -35,12 +36,17 @@ fn non_empty(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.is_empty())
 }
 
+/// The stores that can be queried, without the operators' own buffers.
+fn tables(job: &JobSummary) -> impl Iterator<Item = &StoreDescription> {
+    job.stores.iter().filter(|store| store.kind != StoreKind::Internal.name())
+}
+
 /// What a job reads, writes and keeps.
 pub(super) fn connections(job: &JobSummary) -> Table {
     let mut facts = Table::of_facts();
     facts.row(&[&"Reads:", &list(&job.inputs)]);
     facts.row(&[&"Writes:", &list(&job.outputs)]);
-    for StoreDescription { name, kind, key_format, value_format, .. } in &job.stores {
+    for StoreDescription { name, kind, key_format, value_format, .. } in tables(job) {
         facts
             .row(&[&"Table:", &format_args!("{}/{name} ({kind}, {key_format} to {value_format})", job.name)]);
     }
@@ -68,7 +74,7 @@ pub(super) fn print_list(jobs: &[JobSummary], json: bool) -> Result {
     }
     let mut table = Table::new(&["JOB", "STATE", "CODE", "READS", "WRITES", "STORES"]);
     for job in jobs {
-        let stores = list(job.stores.iter().map(|store| &store.name));
+        let stores = list(tables(job).map(|store| &store.name));
         table.row(&[&job.name, &state(job), &job.code, &list(&job.inputs), &list(&job.outputs), &stores]);
     }
     print(table)
