@@ -8,8 +8,12 @@ use std::{
     future::poll_fn,
     io,
     pin::pin,
-    sync::Arc,
-    thread,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    task::{Context, Wake, Waker},
+    thread::{self, Thread},
     time::{Duration, Instant},
 };
 
@@ -18,9 +22,6 @@ use tokio::{runtime::Handle, sync::mpsc, task::LocalSet};
 
 /// How long one turn may take before the lane counts as stuck in user code.
 const STUCK_AFTER: Duration = Duration::from_secs(3);
-/// Under load a lane has been seen parked with futures that were ready to run. The cause is not known. If it is
-/// a wake-up that the `LocalSet` misses, waking the outer future this often bounds the delay.
-const REVISIT_EVERY: Duration = Duration::from_millis(50);
 /// User code gets the stack that a main thread has.
 const STACK_BYTES: usize = 8 << 20;
 
@@ -112,18 +113,41 @@ impl Pool {
         let (starters, mut queue) = mpsc::unbounded_channel::<Starter>();
         let runtime = Handle::current();
         thread::Builder::new().name("logmill-task".into()).stack_size(STACK_BYTES).spawn(move || {
-            runtime.block_on(LocalSet::new().run_until(async {
-                loop {
-                    match tokio::time::timeout(REVISIT_EVERY, queue.recv()).await {
-                        Ok(Some(start)) => start(),
-                        Ok(None) => break,
-                        Err(_) => {}
-                    }
+            let _timers_and_spawning = runtime.enter();
+            run_here(LocalSet::new().run_until(async {
+                while let Some(start) = queue.recv().await {
+                    start();
                 }
             }));
         })?;
         self.lanes.push((Arc::default(), starters));
         Ok(self.lanes.len() - 1)
+    }
+}
+
+/// Runs a future on this thread, with a wake-up that nothing else can use up.
+///
+/// Tokio's `block_on` will not do: it shares its parker with `try_recv`, which parks while a sender is half-way
+/// through. A wake-up that came meanwhile is then lost, and the lane sleeps for good.
+fn run_here(future: impl Future<Output = ()>) {
+    struct Alarm {
+        has_rung: AtomicBool,
+        sleeper: Thread,
+    }
+
+    impl Wake for Alarm {
+        fn wake(self: Arc<Self>) {
+            self.has_rung.store(true, SeqCst);
+            self.sleeper.unpark();
+        }
+    }
+
+    let alarm = Arc::new(Alarm { has_rung: AtomicBool::new(false), sleeper: thread::current() });
+    let (waker, mut future) = (Waker::from(alarm.clone()), pin!(future));
+    while future.as_mut().poll(&mut Context::from_waker(&waker)).is_pending() {
+        while !alarm.has_rung.swap(false, SeqCst) {
+            thread::park();
+        }
     }
 }
 
@@ -143,6 +167,38 @@ mod tests {
             threads.insert(thread.await.unwrap());
         }
         assert_eq!(threads.len(), 2);
+    }
+
+    #[tokio::test]
+    async fn a_future_that_parks_its_thread_takes_no_wake_up_from_the_others() {
+        let mut pool = Pool::new(1);
+        let (call, mut calls) = mpsc::unbounded_channel::<oneshot::Sender<()>>();
+        let answer = move || async move {
+            while let Some(reply) = calls.recv().await {
+                reply.send(()).unwrap();
+            }
+        };
+        let _answering = pool.spawn(1, answer).unwrap();
+        let ((began, has_begun), (release, released)) = (oneshot::channel(), oneshot::channel());
+        let park = || async {
+            began.send(()).unwrap();
+            released.blocking_recv().unwrap();
+            thread::park_timeout(Duration::ZERO);
+        };
+        let _parking = pool.spawn(1, park).unwrap();
+        has_begun.await.unwrap();
+
+        // The first call wakes the lane while it is parked. The others find out whether it still listens.
+        let mut release = Some(release);
+        for _ in 0..1000 {
+            let (reply, answered) = oneshot::channel();
+            call.send(reply).unwrap();
+            if let Some(release) = release.take() {
+                release.send(()).unwrap();
+            }
+            let answered = tokio::time::timeout(Duration::from_secs(60), answered).await;
+            assert_eq!(answered, Ok(Ok(())), "the lane sleeps with work to do");
+        }
     }
 
     #[tokio::test]
