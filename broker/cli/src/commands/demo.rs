@@ -18,12 +18,13 @@ use crate::progress;
 use crate::signals::StopSignals;
 use crate::word_count::{Text, WordCount};
 
+/// Links to pages of the manual. A package holds only what is inside its crate, and cargo copies what links name.
 const DOCS: &[&str] = &[
-    include_str!("../../../../docs/architecture.md"),
-    include_str!("../../../../docs/cli.md"),
-    include_str!("../../../../docs/client.md"),
-    include_str!("../../../../docs/formats.md"),
-    include_str!("../../../../docs/running-jobs.md"),
+    include_str!("../../demo-text/architecture.md"),
+    include_str!("../../demo-text/cli.md"),
+    include_str!("../../demo-text/client.md"),
+    include_str!("../../demo-text/formats.md"),
+    include_str!("../../demo-text/running-jobs.md"),
 ];
 const TIMEOUT: Duration = Duration::from_secs(120);
 const TOP_WORDS: usize = 10;
