@@ -4,6 +4,8 @@
 //! Use this one to run a [`Node`] inside your own process, or to put another protocol in front of its
 //! [`Broker`].
 
+pub mod access;
+mod backup;
 mod cluster;
 mod config;
 mod coordinator;
@@ -13,7 +15,9 @@ mod groups;
 mod grpc;
 mod ids;
 mod jobs;
+pub mod metrics;
 mod node;
+pub mod offline;
 mod partition;
 mod peer;
 mod planted;
@@ -22,6 +26,7 @@ mod replica;
 #[doc(hidden)]
 pub mod sim;
 mod transactions;
+pub mod transport;
 
 pub use self::{
     cluster::ModuleLoader,

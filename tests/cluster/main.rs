@@ -1,5 +1,8 @@
 //! Tests against running nodes, in one binary so that the suite links once.
 
+mod access;
+mod access_routes;
+mod backup;
 mod cli_errors;
 mod cli_jobs;
 mod cli_nodes;
@@ -12,6 +15,7 @@ mod client_support;
 mod groups;
 mod growing;
 mod healing;
+mod http;
 mod jobs_crashes;
 mod jobs_failures;
 mod jobs_lifecycle;
@@ -24,11 +28,16 @@ mod kafka_client;
 mod kafka_cluster;
 mod kafka_groups;
 mod kafka_log;
+mod kafka_sasl;
 mod kafka_transactions;
 mod kafka_versions;
+mod limits;
 mod membership;
+mod metrics;
+mod recovery;
 mod replication;
 mod retention;
 mod sql;
+mod tls;
 mod transactions;
 mod wasm;

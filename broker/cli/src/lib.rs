@@ -4,13 +4,17 @@
 //! whole command plus your own topologies, and [`testing::TestCluster`] runs nodes inside a test.
 //! Jobs are written with [`streams`], and programs talk to a cluster with [`client`].
 
+mod access_settings;
 mod app;
+mod backup;
 mod commands;
 mod connection;
 mod error;
 mod feed;
+mod http;
 mod input;
 mod local_cluster;
+mod logging;
 mod mirror;
 mod output;
 mod progress;

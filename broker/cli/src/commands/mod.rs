@@ -1,7 +1,10 @@
 //! The command line, with one module for each command.
 
+mod access;
+mod backup;
 mod bench;
 mod cluster;
+mod completions;
 mod consume;
 mod demo;
 mod dev;
@@ -9,6 +12,7 @@ mod group;
 mod job;
 mod job_new;
 mod job_report;
+mod log;
 mod mirror;
 mod produce;
 mod serve;
@@ -76,6 +80,20 @@ enum Command {
     /// Measure a cluster's throughput and latency
     #[command(subcommand)]
     Bench(bench::Bench),
+    /// Manage users, their passwords and quotas
+    #[command(subcommand)]
+    User(access::User),
+    /// Manage what users may do
+    #[command(subcommand)]
+    Acl(access::Acl),
+    /// Back up a running cluster, and restore one
+    #[command(subcommand)]
+    Backup(backup::Backup),
+    /// Inspect a node's files, without changing them
+    #[command(subcommand)]
+    Log(log::Log),
+    /// Print a script that completes commands in a shell
+    Completions(completions::Completions),
 }
 
 impl Cli {
@@ -112,6 +130,11 @@ impl Cli {
             Command::Table(command) => command.run(connection).await,
             Command::Mirror(command) => command.run(connection).await,
             Command::Bench(command) => command.run(connection).await,
+            Command::User(command) => command.run(connection).await,
+            Command::Acl(command) => command.run(connection).await,
+            Command::Backup(command) => command.run(connection).await,
+            Command::Log(command) => command.run(),
+            Command::Completions(command) => command.run(),
         }
     }
 }
