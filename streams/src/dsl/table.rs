@@ -98,6 +98,17 @@ impl<K: Data, V: Data> Table<K, V> {
         self.derive("map values", Need::PassedOn, move |_, value| Ok(Some(map(value))))
     }
 
+    /// Like [`map_values`](Self::map_values), with the key at hand. On an error the job's error policy applies,
+    /// and the row is deleted. Unlike a filter, it has no need of old values, which cost time to keep.
+    pub fn try_map<W: Data, E: Into<BoxError>>(
+        &self,
+        map: impl Fn(&K, &V) -> Result<W, E> + Send + Sync + 'static,
+    ) -> Table<K, W> {
+        self.derive("map values", Need::PassedOn, move |key, value| {
+            map(key, value).map(Some).map_err(|error| error.into().into())
+        })
+    }
+
     /// Filters and maps in one, with the key at hand.
     pub fn filter_map<W: Data>(
         &self,

@@ -125,15 +125,18 @@ impl<K: Key, V: Value> StoredTable<K, V> {
     pub fn upsert(&mut self, cx: &mut Cx<'_>, meta: &Meta<'_>, key: K, new: Option<V>) -> Done {
         let mut rows = self.rows.borrow_mut();
         let mut header = RowHeader { timestamp: meta.timestamp, expires_at: None };
-        let mut old = None;
+        let (mut old, mut may_exist) = (None, true);
         if self.needs_old || self.ttl.is_some() {
             let slot = rows.get(cx, &key)?;
+            may_exist = slot.value.is_some();
             old = slot.value.as_ref().filter(|_| self.needs_old).cloned();
             let expiry = slot.header.expires_at;
             header.expires_at =
                 new.as_ref().map_or(Ok(None), |_| renew(&mut self.ttl, cx, &mut rows, &key, expiry))?;
         }
-        rows.write_through(cx, &key, new.as_ref(), header)?;
+        if may_exist || new.is_some() {
+            rows.write_through(cx, &key, new.as_ref(), header)?;
+        }
         drop(rows);
         self.next.push(cx, meta, key, Change { old, new })
     }

@@ -1,6 +1,6 @@
 //! Tables: their changes, TTL, suppression, and queries on them.
 
-use logmill_streams::runtime::Query;
+use logmill_streams::runtime::{ErrorPolicy, Query};
 use logmill_streams::testing::TestDriver;
 use logmill_streams::{Aggregator, Stored, Windows};
 
@@ -20,6 +20,18 @@ fn a_table_follows_offsets_and_ignores_null_keys() -> Outcome {
     input.delete_at("b", 0)?;
     assert_eq!(shown::<String>(&driver)?, ["a=->10", "a=10>20", "a=20>-", "b=->-"]);
     assert_eq!(driver.figures("test")?.stored_rows, 0);
+    Ok(())
+}
+
+#[test]
+fn a_row_that_cannot_be_mapped_is_deleted() -> Outcome {
+    let driver = TestDriver::builder().on_error(ErrorPolicy::Skip).start(|job| {
+        let shares = job.table::<String, i64>("in", "t").try_map(|_, &n| 10_i64.checked_div(n).ok_or("zero"));
+        shares.to_stream().to("out");
+    })?;
+    [5, 0, 2].into_iter().try_for_each(|value| driver.topic::<String, i64>("in").send("k", value))?;
+    assert_eq!(shown::<i64>(&driver)?, ["k=2", "k=-", "k=5"]);
+    assert_eq!(driver.figures("test")?.bad, 1);
     Ok(())
 }
 
