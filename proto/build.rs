@@ -4,6 +4,9 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 use protox::prost::Message;
 
+/// Their `Debug` is in `src/secrets.rs`.
+const WITH_SECRETS: [&str; 4] = ["LogInRequest", "LogInResponse", "CreateUserRequest", "AlterUserRequest"];
+
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=protos");
     let mut files = fs::read_dir("protos/logmill/v1")?
@@ -18,6 +21,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     tonic_prost_build::configure()
         .bytes(".")
         .btree_map(".")
+        .skip_debug(WITH_SECRETS.map(|name| format!(".logmill.v1.{name}")))
         .codec_path("crate::Codec")
         .compile_fds(descriptors)?;
     Ok(())

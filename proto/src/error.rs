@@ -26,6 +26,12 @@ impl ErrorCode {
         matches!(self, Self::Unspecified | Self::Internal | Self::OutcomeUnknown)
     }
 
+    /// Whether the user is known, but lacks a right.
+    pub fn is_denied(self) -> bool {
+        use ErrorCode::*;
+        matches!(self, PermissionDenied | TopicDenied | GroupDenied | TransactionalIdDenied)
+    }
+
     fn grpc_code(self) -> Code {
         use ErrorCode::*;
         match self {
@@ -34,10 +40,11 @@ impl ErrorCode {
             Storage => Code::DataLoss,
             Unavailable | NotLeader | NotCoordinator | ConcurrentTransactions => Code::Unavailable,
             Overloaded | DiskFull => Code::ResourceExhausted,
-            UnknownTopic | UnknownPartition | UnknownNode | UnknownGroup | UnknownJob | UnknownStore => {
-                Code::NotFound
-            }
-            TopicExists | JobExists => Code::AlreadyExists,
+            UnknownTopic | UnknownPartition | UnknownNode | UnknownGroup | UnknownJob | UnknownStore
+            | UnknownUser => Code::NotFound,
+            TopicExists | JobExists | UserExists => Code::AlreadyExists,
+            Unauthenticated => Code::Unauthenticated,
+            code if code.is_denied() => Code::PermissionDenied,
             OffsetOutOfRange => Code::OutOfRange,
             InvalidArgument | InvalidName | InvalidConfig | InvalidPartitions | InvalidReplicas
             | CorruptBatch | InvalidRecord | RecordTooLarge | InvalidTimestamp => Code::InvalidArgument,

@@ -5,6 +5,7 @@
 
 mod codec;
 mod error;
+mod secrets;
 
 pub use codec::Codec;
 

@@ -64,8 +64,10 @@ pub(crate) async fn run_balancer(node: Arc<NodeState>) {
 }
 
 pub(super) fn balance(edit: &mut Edit, seen: &Observations) {
-    let done =
-        edit.groups().filter(|(id, placement)| !placement.retiring.is_empty() && seen.settled.contains(id));
+    let done = edit.groups().filter(|(id, placement)| {
+        !placement.retiring.is_empty()
+            && (seen.settled.contains(id) || crate::planted::is_on(crate::planted::Bug::RetireAtOnce))
+    });
     for partition in done.map(|(id, _)| id).collect::<Vec<_>>() {
         edit.change_placement(partition, |placement| placement.retiring.clear());
     }

@@ -5,7 +5,10 @@ use std::{collections::BTreeSet, ops::Deref, sync::Arc};
 use logmill_proto::v1::{Error, ErrorCode};
 
 use super::{JobRecord, Metadata, Placement, Topic, TopicConfig, TopicKind, placement::Loads};
-use crate::ids::{NodeId, PartitionId, ReplicaId, TopicId};
+use crate::{
+    access::{Secret, UserRecord},
+    ids::{NodeId, PartitionId, ReplicaId, TopicId},
+};
 
 const DEFAULT_PARTITIONS: u32 = 4;
 const DEFAULT_REPLICAS: u32 = 3;
@@ -77,6 +80,16 @@ impl Edit {
     pub fn put_relation(&mut self, name: &str, relation: Option<super::RelationRecord>) {
         self.metadata.relations.remove(name);
         self.metadata.relations.extend(relation.map(|relation| (name.to_owned(), Arc::new(relation))));
+    }
+
+    /// Sets or removes a user. The rules for that are in `access`.
+    pub fn put_user(&mut self, name: &str, user: Option<UserRecord>) {
+        self.metadata.users.remove(name);
+        self.metadata.users.extend(user.map(|user| (name.to_owned(), Arc::new(user))));
+    }
+
+    pub fn put_login_key(&mut self, key: Secret) {
+        self.metadata.login_key = Some(key);
     }
 
     pub fn put_topic(&mut self, topic: Topic) -> Arc<Topic> {

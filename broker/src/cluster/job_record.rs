@@ -2,6 +2,7 @@
 
 use std::{any::Any, collections::BTreeMap, fmt::Display, ops::Range, sync::Arc};
 
+use logmill_proto::v1::{Error, ErrorCode};
 use logmill_streams::runtime::{Culprit, ErrorPolicy, Plan};
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +16,9 @@ pub(crate) struct JobRecord {
     pub id: JobId,
     pub name: String,
     pub submitted_at: i64,
+    /// The user with whose rights it runs. None if it was submitted without a login, and so has every right.
+    #[serde(default)]
+    pub owner: Option<String>,
     pub source: JobSource,
     pub on_error: ErrorPolicy,
     pub plan: Arc<Plan>,
@@ -80,12 +84,15 @@ pub struct JobFailure {
     pub message: String,
     /// The bad record, if it was one.
     pub culprit: Option<Culprit>,
+    /// A recovery left its state at odds with its topics, so only a reset that clears the state mends it.
+    #[serde(default)]
+    pub needs_reset: bool,
 }
 
 impl JobFailure {
     pub(crate) fn new(mut message: String) -> Self {
         message.truncate(message.floor_char_boundary(MAX_FAILURE_BYTES));
-        Self { message, culprit: None }
+        Self { message, culprit: None, needs_reset: false }
     }
 
     pub(crate) fn bad_record(error: &dyn Display, culprit: Culprit) -> Self {
@@ -117,6 +124,16 @@ impl JobFailure {
 }
 
 impl JobRecord {
+    /// Fails if the job may not run again with the state that it has.
+    pub fn check_intact(&self) -> Result<(), Error> {
+        match &self.state {
+            JobState::Failed(failure) if failure.needs_reset => {
+                Err(Error::new(ErrorCode::Refused, failure.message.clone()))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Whether the job reads or writes the topic, which then cannot be deleted.
     pub fn uses(&self, topic: TopicId) -> bool {
         self.topics.values().any(|used| *used == topic)

@@ -1,7 +1,7 @@
 //! One version of the cluster's metadata, and its records in the controller's log.
 //!
-//! A key is `cluster`, `write`, or `node/`, `topic/` or `job/` and a name. A value is a version byte and
-//! JSON, so the field names here are a stored format.
+//! A key is `cluster`, `write`, `login_key`, or `node/`, `topic/`, `job/`, `relation/` or `user/` and a name. A
+//! value is a version byte and JSON, so the field names here are a stored format.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{JobRecord, TopicConfig};
 use crate::{
+    access::{Secret, UserRecord},
     ids::{DiskId, JobId, NodeId, PartitionId, ReplicaId, TopicId},
     replica::Target,
 };
@@ -32,6 +33,9 @@ pub(crate) struct Metadata {
     pub jobs: BTreeMap<String, Arc<JobRecord>>,
     /// The SQL catalog.
     pub relations: BTreeMap<String, Arc<super::RelationRecord>>,
+    pub users: BTreeMap<String, Arc<UserRecord>>,
+    /// Signs session tokens. It comes with the first user.
+    pub login_key: Option<Secret>,
     topics_by_id: BTreeMap<TopicId, Arc<Topic>>,
     /// So that a writer whose answer was lost can see whether its edit went in.
     pub(super) recent_writes: VecDeque<u64>,
@@ -44,6 +48,12 @@ pub(crate) struct ClusterRecord {
     pub controller: Placement,
     /// The disks of removed nodes, which may not come back.
     pub removed: BTreeMap<DiskId, NodeId>,
+    /// The id of the restore that is under way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restoring: Option<u64>,
+    /// When a backup was restored. Nothing counts as older, for retention.
+    #[serde(default)]
+    pub restored_at: i64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -95,6 +105,9 @@ pub(crate) struct Placement {
     pub retiring: Vec<ReplicaId>,
     /// The first voters, which a replica that is created late still has to start from.
     pub founders: Vec<ReplicaId>,
+    /// The id of the restore whose log the founders start from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restored: Option<u64>,
 }
 
 impl Placement {
@@ -215,6 +228,8 @@ impl Metadata {
             "topic" => self.set_topic(name, decode(value)?),
             "relation" => set(&mut self.relations, name.to_owned(), decode(value)?),
             "job" => set(&mut self.jobs, name.to_owned(), decode(value)?),
+            "user" => set(&mut self.users, name.to_owned(), decode(value)?),
+            "login_key" => self.login_key = decode(value)?,
             _ => return Err(format!("record {key:?} is of a kind that this release does not know")),
         }
         Ok(())
@@ -230,6 +245,10 @@ impl Metadata {
         diff("topic", &before.topics, &self.topics, same, &mut changes);
         diff("relation", &before.relations, &self.relations, same, &mut changes);
         diff("job", &before.jobs, &self.jobs, same, &mut changes);
+        diff("user", &before.users, &self.users, same, &mut changes);
+        if self.login_key != before.login_key {
+            changes.push(("login_key".to_owned(), self.login_key.as_ref().map(encode)));
+        }
         changes
     }
 }

@@ -1,4 +1,4 @@
-//! The controller: the cluster's nodes, topics, placement and jobs.
+//! The controller: the cluster's nodes, topics, placement, jobs and users.
 //!
 //! The metadata is a compacted log of key-value records, replicated like any partition, to every node.
 //! Any node changes it by computing an [`Edit`] from the newest version and appending that on condition
@@ -13,6 +13,8 @@ mod metadata;
 mod module;
 mod placement;
 mod relation;
+#[cfg(feature = "sim")]
+pub(crate) mod sim;
 mod topic_config;
 mod update;
 

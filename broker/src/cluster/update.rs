@@ -75,7 +75,8 @@ impl NodeState {
         }
     }
 
-    async fn metadata_from(&self, version: i64) -> Arc<Metadata> {
+    /// The metadata, once it has reached this version.
+    pub async fn metadata_from(&self, version: i64) -> Arc<Metadata> {
         let mut versions = self.watch_metadata();
         let reached = versions.wait_for(|metadata| metadata.version >= version).await;
         reached.map_or_else(|_| self.metadata(), |metadata| metadata.clone())

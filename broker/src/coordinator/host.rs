@@ -70,10 +70,21 @@ impl<M: Machine> Host<'_, M> {
     /// Runs the shards, once the topic exists. `perform` carries out their actions, and must not block.
     pub(super) async fn run(&self, perform: impl Fn(&Arc<Shard<M>>, M::Action)) {
         let mut versions = self.node.watch_metadata();
-        while self.known_topic().is_none() && versions.changed().await.is_ok() {}
-        if let Some(topic) = self.known_topic() {
-            join_all(topic.partition_ids().map(|id| self.follow(id, &perform))).await;
+        loop {
+            while self.known_topic().is_none() && versions.changed().await.is_ok() {}
+            let Some(topic) = self.known_topic() else { return };
+            // A restore puts another topic in its place.
+            let replaced = async { _ = versions.wait_for(|now| now.topic_by_id(topic.id).is_none()).await };
+            tokio::select! {
+                _ = join_all(topic.partition_ids().map(|id| self.follow(id, &perform))) => return,
+                () = replaced => {}
+            }
         }
+    }
+
+    /// The shards that this node serves now.
+    pub fn local_shards(&self) -> Vec<Arc<Shard<M>>> {
+        self.shards.borrow().values().flatten().cloned().collect()
     }
 
     /// The node that coordinates a name.

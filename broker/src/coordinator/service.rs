@@ -6,7 +6,12 @@ macro_rules! service {
         impl crate::Broker {$(
             $(#[$doc])*
             pub async fn $name(&self, request: $request) -> Result<$response, logmill_proto::v1::Error> {
-                crate::coordinator::Coordinators::new(&self.node).$name(request).await
+                use crate::access::Call;
+                let (rights, mut request) = (self.rights().await?, request);
+                let withheld = request.admit(&rights)?;
+                let mut response = crate::coordinator::Coordinators::new(&self.node).$name(request).await?;
+                <$request>::amend(&mut response, &rights, withheld);
+                Ok(response)
             }
         )*}
 
@@ -16,7 +21,12 @@ macro_rules! service {
                 &self,
                 request: tonic::Request<$request>,
             ) -> Result<tonic::Response<$response>, tonic::Status> {
-                Ok(tonic::Response::new(Self::$name(self, request.into_inner()).await?))
+                // A call from another node was checked there.
+                if !self.forwards {
+                    return Ok(tonic::Response::new(Self::$name(self, request.into_inner()).await?));
+                }
+                let broker = crate::Broker::new(self.node.clone()).for_request(&request);
+                Ok(tonic::Response::new(broker.$name(request.into_inner()).await?))
             }
         )*}
     };

@@ -3,11 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt, future::try_join_all, stream};
-use logmill_proto::v1::{self, Error, ErrorCode};
+use logmill_proto::v1::{self, Error, ErrorCode, Operation};
 use tokio::time::timeout;
 
 use super::{Broker, check_not_internal};
 use crate::{
+    access::Resource,
     cluster::{Edit, NewTopic, Topic, TopicConfig},
     error::invalid,
     ids::{NodeId, PartitionId},
@@ -21,6 +22,7 @@ const PARALLEL_COMPACTIONS: usize = 4;
 impl Broker {
     /// Creates a topic, and waits a few seconds at most for its partitions to have leaders.
     pub async fn create_topic(&self, request: v1::CreateTopicRequest) -> Result<v1::TopicDescription, Error> {
+        self.authorize(Operation::Create, Resource::Topic(&request.name)).await?;
         if request.name.starts_with("__") {
             let message =
                 "topic names that begin with two underscores are kept for Logmill's own; choose another";
@@ -45,6 +47,7 @@ impl Broker {
 
     /// Changes a topic's settings, or its partition or replica count.
     pub async fn alter_topic(&self, request: v1::AlterTopicRequest) -> Result<v1::TopicDescription, Error> {
+        self.authorize(Operation::Alter, Resource::Topic(&request.name)).await?;
         request.unset_config.iter().try_for_each(|name| TopicConfig::check_known(name))?;
         self.change_topic(request.validate_only, |edit| {
             let mut topic = Topic::clone(edit.topic(&request.name)?);
@@ -73,17 +76,22 @@ impl Broker {
 
     /// Describes a topic as of now.
     pub async fn describe_topic(&self, name: &str) -> Result<v1::TopicDescription, Error> {
+        self.check_login().await?;
         self.freshest_metadata().await;
-        Ok(self.description(&*self.find_topic(name, 0).await?))
+        Ok(self.description(&*self.find_allowed(Operation::Describe, name, 0).await?))
     }
 
-    /// Describes every topic as of now, by name.
+    /// Describes every topic that the caller may describe, as of now and by name.
     pub async fn list_topics(&self) -> Result<Vec<v1::TopicDescription>, Error> {
-        Ok(self.node.sync_metadata().await?.topics.values().map(|topic| self.description(topic)).collect())
+        self.check_login().await?;
+        let (metadata, rights) = (self.node.sync_metadata().await?, self.rights().await?);
+        let visible = |topic: &&Arc<Topic>| rights.allows(Operation::Describe, Resource::Topic(&topic.name));
+        Ok(metadata.topics.values().filter(visible).map(|topic| self.description(topic)).collect())
     }
 
     /// Deletes a topic that no job uses.
     pub async fn delete_topic(&self, name: &str) -> Result<(), Error> {
+        self.authorize(Operation::Delete, Resource::Topic(name)).await?;
         let delete = |edit: &mut Edit| {
             let topic = edit.topic(name)?;
             if let Some(job) = edit.jobs.values().find(|job| job.uses(topic.id)) {
@@ -99,7 +107,9 @@ impl Broker {
 
     /// Seals and compacts a compacted topic on every live replica.
     pub async fn compact_topic(&self, name: &str) -> Result<(), Error> {
-        let topic = self.node.sync_metadata().await?.topic(name)?.clone();
+        self.check_login().await?;
+        self.node.sync_metadata().await?;
+        let topic = self.find_allowed(Operation::Alter, name, 0).await?;
         if !topic.config.compact {
             return Err(invalid(format!(
                 "topic {name:?} is not compacted; set cleanup.policy=compact with `logmill topic alter`"
@@ -111,6 +121,7 @@ impl Broker {
 
     /// Deletes a partition's records before an offset, or all of them, and gives the new start offset.
     pub async fn delete_records(&self, request: &v1::DeleteRecordsRequest) -> Result<i64, Error> {
+        self.authorize(Operation::Delete, Resource::Topic(&request.topic)).await?;
         let topic = self.node.sync_metadata().await?.topic(&request.topic)?.clone();
         check_not_internal(&topic)?;
         if !topic.config.deletes {
@@ -131,6 +142,7 @@ impl Broker {
 
     /// Starts moving everything off a node, and says how far that is.
     pub async fn remove_node(&self, id: NodeId) -> Result<v1::RemoveNodeResponse, Error> {
+        self.authorize(Operation::Alter, Resource::Cluster).await?;
         let remove = |edit: &mut Edit| match edit.nodes.get(&id) {
             Some(node) => {
                 if !node.leaving {

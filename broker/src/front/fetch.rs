@@ -3,12 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::select_all};
-use logmill_proto::v1::{self, Error};
+use logmill_proto::v1::{self, Error, Operation};
 use logmill_record::Batch;
 use tokio::time::{Instant, timeout_at};
 
 use super::Broker;
 use crate::{
+    access::Resource,
     error::blocking,
     partition::{Partition, out_of_range},
     replica::{AbortedTransaction, View, not_leader},
@@ -48,7 +49,9 @@ struct Source {
 impl Broker {
     /// Reads partitions that this node leads, and answers for each in order. `plain_records` is ignored.
     pub async fn fetch(&self, request: &v1::FetchRequest) -> Result<Vec<Fetched>, Error> {
+        self.check_login().await?;
         let deadline = Instant::now() + Duration::from_millis(request.max_wait_ms.into()).min(LONGEST_WAIT);
+        let allowance = self.wait_to_fetch(deadline).await?;
         let max_bytes = if request.max_bytes == 0 {
             DEFAULT_MAX_BYTES
         } else {
@@ -66,16 +69,47 @@ impl Broker {
             });
         }
         let sources = Arc::new(sources);
+        let mut fetched = match allowance {
+            0 => sources.iter().map(|source| source.read(0, false)).collect(),
+            _ => self.read_or_wait(&sources, request.min_bytes, max_bytes.min(allowance), deadline).await?,
+        };
+
+        // A right may have gone while the fetch waited.
+        let rights = self.rights().await?;
+        for ((wanted, source), read) in request.partitions.iter().zip(&*sources).zip(&mut fetched) {
+            let Ok(local) = &source.local else { continue };
+            match rights.check(Operation::Read, Resource::Topic(&wanted.topic)) {
+                Ok(()) => local.traffic.count_fetched(&read.batches),
+                Err(error) => {
+                    *read = Fetched { error: Some(error), next_offset: wanted.offset, ..Fetched::default() }
+                }
+            }
+        }
+        self.pay_for_fetch(&rights, size(&fetched));
+        Ok(fetched)
+    }
+
+    async fn read_or_wait(
+        &self,
+        sources: &Arc<Vec<Source>>,
+        min_bytes: u32,
+        max_bytes: usize,
+        deadline: Instant,
+    ) -> Result<Vec<Fetched>, Error> {
         loop {
             let reading = sources.clone();
             let (fetched, limited) = match sources.iter().any(|source| source.has_news(source.offset)) {
-                true => blocking(move || read_all(&reading, max_bytes)).await?,
+                true => {
+                    let began = Instant::now();
+                    let read = blocking(move || read_all(&reading, max_bytes)).await?;
+                    self.node.metrics.count_read(began.elapsed());
+                    read
+                }
                 false => (sources.iter().map(|source| source.read(0, false)).collect(), false),
             };
-            let bytes: usize =
-                fetched.iter().flat_map(|read| &read.batches).map(|batch| batch.bytes().len()).sum();
+            let bytes = size(&fetched);
             let enough =
-                bytes >= request.min_bytes.max(1) as usize || fetched.iter().any(|read| read.error.is_some());
+                bytes >= min_bytes.max(1) as usize || fetched.iter().any(|read| read.error.is_some());
             let skipped = bytes == 0
                 && sources.iter().zip(&fetched).any(|(source, read)| read.next_offset > source.offset);
             if enough || limited || skipped || sources.is_empty() || Instant::now() >= deadline {
@@ -90,13 +124,18 @@ impl Broker {
     }
 
     async fn find_source(&self, wanted: &v1::FetchPartition) -> Result<Arc<Partition>, Error> {
-        let (_, local) = self.find_leading(&wanted.topic, wanted.topic_id, wanted.partition).await?;
+        let (_, local) =
+            self.find_leading(Operation::Read, &wanted.topic, wanted.topic_id, wanted.partition).await?;
         // A deposed leader would call a good offset out of range, and the consumer would then reset.
         if wanted.offset > local.view().end_offset {
             local.confirm().await.map_err(|_| not_leader())?;
         }
         Ok(local)
     }
+}
+
+fn size(fetched: &[Fetched]) -> usize {
+    fetched.iter().flat_map(|read| &read.batches).map(|batch| batch.bytes().len()).sum()
 }
 
 /// Also says whether a size limit left something unread.

@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use logmill_proto::v1::{self, Error};
+use logmill_proto::v1::{self, Error, Operation};
 
 use super::Broker;
 use crate::{
+    access::Resource,
     cluster::{Metadata, Topic},
     ids::{NodeId, PartitionId},
 };
@@ -30,19 +31,25 @@ pub struct Member {
 }
 
 impl Broker {
-    /// The nodes, and the topics asked for with their leaders.
+    /// The nodes, and the topics asked for with their leaders. All topics are those that the caller may describe.
     pub async fn metadata(&self, request: &v1::GetMetadataRequest) -> Result<v1::GetMetadataResponse, Error> {
+        self.check_login().await?;
         let mut metadata =
             if request.all_topics { self.freshest_metadata().await } else { self.node.metadata() };
         if metadata.version == 0 || request.topics.iter().any(|name| !metadata.topics.contains_key(name)) {
             metadata = self.node.sync_metadata().await?;
         }
-        let named = |name: &String| match metadata.topic(name) {
+        let rights = self.rights().await?;
+        let find = |name: &str| {
+            rights.check(Operation::Describe, Resource::Topic(name)).and_then(|()| metadata.topic(name))
+        };
+        let visible = |name: &&String| rights.allows(Operation::Describe, Resource::Topic(name));
+        let named = |name: &String| match find(name) {
             Ok(topic) => self.topic_metadata(topic),
             Err(error) => v1::TopicMetadata { name: name.clone(), error: Some(error), ..Default::default() },
         };
         let topics = match request.all_topics {
-            true => metadata.topics.keys().map(named).collect(),
+            true => metadata.topics.keys().filter(visible).map(named).collect(),
             false => request.topics.iter().map(named).collect(),
         };
         let nodes = metadata.nodes.iter().filter(|(_, node)| !node.address.is_empty()).map(|(id, node)| {
@@ -57,7 +64,7 @@ impl Broker {
         })
     }
 
-    /// The nodes, by this node's copy of the metadata.
+    /// The nodes, by this node's copy of the metadata. Show them only after [`check_login`](Self::check_login).
     pub fn members(&self) -> Vec<Member> {
         let metadata = self.node.metadata();
         let members = metadata.nodes.iter().map(|(id, node)| {
@@ -73,13 +80,17 @@ impl Broker {
         members.collect()
     }
 
-    /// The name of the topic with this id. It is unknown only if the controller says so.
+    /// The name of the topic with this id. It is unknown only if the controller says so, or if the caller may
+    /// not describe it.
     pub async fn topic_name(&self, id: u64) -> Result<Option<String>, Error> {
         let name_in = |metadata: &Metadata| Some(metadata.topic_by_id(crate::ids::TopicId(id))?.name.clone());
-        match name_in(&self.node.metadata()) {
-            Some(name) => Ok(Some(name)),
-            None => Ok(name_in(&*self.node.sync_metadata().await?)),
-        }
+        self.check_login().await?;
+        let name = match name_in(&self.node.metadata()) {
+            Some(name) => Some(name),
+            None => name_in(&*self.node.sync_metadata().await?),
+        };
+        let rights = self.rights().await?;
+        Ok(name.filter(|name| rights.allows(Operation::Describe, Resource::Topic(name))))
     }
 
     /// The cluster's id. Empty until this node has joined one.

@@ -11,7 +11,7 @@ pub(crate) mod turns;
 
 use std::sync::Arc;
 
-use logmill_proto::v1::{Error, ErrorCode};
+use logmill_proto::v1::{Error, ErrorCode, Operation};
 
 pub use self::{
     fetch::Fetched,
@@ -19,17 +19,27 @@ pub use self::{
     offsets::{Lookup, Offsets},
     produce::{FirstSequence, Produced},
 };
-use crate::{cluster::Topic, ids::NodeId, node::NodeState, partition::Partition};
+use crate::{
+    access::{Caller, Resource},
+    cluster::Topic,
+    ids::NodeId,
+    node::NodeState,
+    partition::Partition,
+};
 
 /// A handle on a running node, for front ends. Clones are cheap.
+///
+/// It acts for one caller, whose rights each operation checks. The handle from [`Node::broker`](crate::Node::broker)
+/// is anonymous: it may do anything while the cluster has no user, and afterwards only [log in](Self::log_in).
 #[derive(Clone)]
 pub struct Broker {
     pub(crate) node: Arc<NodeState>,
+    pub(crate) caller: Caller,
 }
 
 impl Broker {
     pub(crate) fn new(node: Arc<NodeState>) -> Self {
-        Self { node }
+        Self { node, caller: Caller::Anonymous }
     }
 
     /// This node's id.
@@ -56,17 +66,28 @@ impl Broker {
         Err(Error::new(ErrorCode::UnknownTopic, message))
     }
 
+    /// Checks a right on a topic that may not exist, and that a node which is behind may not know to be internal.
+    async fn find_allowed(&self, operation: Operation, name: &str, id: u64) -> Result<Arc<Topic>, Error> {
+        self.authorize(operation, Resource::Topic(name)).await?;
+        let topic = self.find_topic(name, id).await?;
+        if topic.is_internal() {
+            self.authorize(operation, Resource::Topic(name)).await?;
+        }
+        Ok(topic)
+    }
+
     /// The topic, and this node's replica of the partition if that leads.
-    pub(crate) async fn find_leading(
+    async fn find_leading(
         &self,
+        operation: Operation,
         name: &str,
         id: u64,
         index: u32,
     ) -> Result<(Arc<Topic>, Arc<Partition>), Error> {
-        let mut topic = self.find_topic(name, id).await?;
+        let mut topic = self.find_allowed(operation, name, id).await?;
         if index >= topic.partition_count() {
             self.node.sync_metadata().await?;
-            topic = self.find_topic(name, id).await?;
+            topic = self.find_allowed(operation, name, id).await?;
         }
         let local = self.node.leading(topic.partition(index)?)?;
         Ok((topic, local))

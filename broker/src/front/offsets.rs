@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use logmill_proto::v1::Error;
+use logmill_proto::v1::{Error, Operation};
 
 use super::{Broker, turns::LOOKUPS};
 use crate::{partition::Partition, replica::not_leader};
@@ -74,7 +74,7 @@ impl Broker {
 
     /// The term in which this node leads the partition, which Kafka calls the leader epoch.
     pub async fn leader_term(&self, topic: &str, partition: u32) -> Result<u64, Error> {
-        Ok(self.find_leading(topic, 0, partition).await?.1.view().term)
+        Ok(self.find_leading(Operation::Describe, topic, 0, partition).await?.1.view().term)
     }
 
     /// The latest term up to `term` that the partition knows, and the offset at which that ended.
@@ -88,7 +88,7 @@ impl Broker {
     }
 
     async fn confirmed(&self, topic: &str, partition: u32) -> Result<Arc<Partition>, Error> {
-        let (_, local) = self.find_leading(topic, 0, partition).await?;
+        let (_, local) = self.find_leading(Operation::Describe, topic, 0, partition).await?;
         local.confirm().await.map_err(|_| not_leader())?;
         Ok(local)
     }

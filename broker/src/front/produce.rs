@@ -1,10 +1,11 @@
 //! Taking a client's batch: it is checked here, once, and never re-encoded afterwards.
 
-use logmill_proto::v1::{self, Error, ErrorCode};
+use logmill_proto::v1::{self, Error, ErrorCode, Operation};
 use logmill_record::{Batch, BatchBuilder, BatchError, Compression, Header, Limits};
 
 use super::{Broker, check_not_internal, turns::CHECKS};
 use crate::{
+    access::Resource,
     cluster::{Topic, TopicConfig},
     coordinator::Coordinators,
     error::invalid,
@@ -50,7 +51,17 @@ impl Broker {
         request: v1::ProduceBatch,
         first_sequence: FirstSequence,
     ) -> Result<impl Future<Output = Result<Produced, Error>> + Send + use<>, Error> {
-        let (topic, local) = self.find_leading(&request.topic, request.topic_id, request.partition).await?;
+        let queued = self.queue_batch(request, first_sequence).await;
+        queued.inspect_err(|error| self.node.metrics.count_failed_write(error))
+    }
+
+    async fn queue_batch(
+        &self,
+        request: v1::ProduceBatch,
+        first_sequence: FirstSequence,
+    ) -> Result<impl Future<Output = Result<Produced, Error>> + Send + use<>, Error> {
+        let (topic, local) =
+            self.find_leading(Operation::Write, &request.topic, request.topic_id, request.partition).await?;
         check_not_internal(&topic)?;
         self.node.check_room(local.id)?;
 
@@ -60,6 +71,10 @@ impl Broker {
             (true, false) => encode_plain(request.records, now).into_bytes(),
             _ => return Err(invalid("a write needs either a batch or records, and not both")),
         };
+        // Before the batch is checked, since that is most of its cost. One that is too large is only refused.
+        if bytes.len() <= topic.config.max_message_bytes {
+            self.pay_to_produce(bytes.len()).await?;
+        }
         let compressed =
             Batch::from_stored(bytes.clone()).is_ok_and(|batch| batch.compression() != Compression::None);
         let checked = topic.clone();
@@ -72,6 +87,8 @@ impl Broker {
 
         let transaction_checked_at = match batch.is_transactional() {
             true => {
+                self.authorize(Operation::Write, Resource::TransactionalId(&request.transactional_id))
+                    .await?;
                 Coordinators::new(&self.node)
                     .check_transaction(&local, &batch, &request.transactional_id)
                     .await?

@@ -1,16 +1,22 @@
 //! Judging the cluster's health from the metadata and from what the nodes report.
 
-use logmill_proto::v1;
+use logmill_proto::v1::{self, Error, Operation};
 
 use super::{Broker, metadata::FRESHNESS_WAIT};
-use crate::{cluster::Metadata, ids::PartitionId};
+use crate::{access::Resource, cluster::Metadata, ids::PartitionId};
 
 impl Broker {
-    /// How the cluster is now, as this node sees it.
-    pub async fn cluster_status(&self) -> v1::ClusterStatus {
+    /// How the cluster is now, as this node sees it. A node that has not reached the controller since it started,
+    /// and so cannot tell whether a login is needed, says only that and which nodes it hears from.
+    pub async fn cluster_status(&self) -> Result<v1::ClusterStatus, Error> {
         let node = &self.node;
+        let undecided = node.is_undecided() && node.leader_of(PartitionId::CONTROLLER).is_none();
+        if !undecided {
+            self.authorize(Operation::Describe, Resource::Cluster).await?;
+        }
         let controller = node.leader_of(PartitionId::CONTROLLER);
-        let current = controller.is_some()
+        let current = !undecided
+            && controller.is_some()
             && matches!(tokio::time::timeout(FRESHNESS_WAIT, node.sync_metadata()).await, Ok(Ok(_)));
         let metadata = node.metadata();
         let mut status = v1::ClusterStatus {
@@ -25,11 +31,14 @@ impl Broker {
             });
         }
         self.add_nodes(&metadata, &mut status);
+        if undecided {
+            return Ok(status);
+        }
         self.add_partitions(&metadata, &mut status);
         let registered = status.nodes.iter().all(|node| !node.alive || !node.address.is_empty());
         status.writable = current && registered && node.is_ready() && status.leaderless_partitions == 0;
         status.healthy = status.writable && status.problems.is_empty();
-        status
+        Ok(status)
     }
 
     fn add_nodes(&self, metadata: &Metadata, status: &mut v1::ClusterStatus) {

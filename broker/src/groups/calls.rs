@@ -5,6 +5,7 @@ use logmill_proto::v1::{groups_client::GroupsClient, *};
 use super::machine::{Answer, Groups, Verified};
 use crate::{
     Broker,
+    access::Resource,
     cluster::Metadata,
     coordinator::{Coordinators, Route, check_count, check_name, client, service},
     ids::NodeId,
@@ -40,6 +41,7 @@ service!(groups_server::Groups {
 impl Broker {
     /// The node that coordinates a group. Calls made on any other are passed on to it.
     pub async fn group_coordinator(&self, group: &str) -> Result<NodeId, Error> {
+        self.authorize(Operation::Describe, Resource::Group(group)).await?;
         Coordinators::new(&self.node).groups().locate(group).await
     }
 }

@@ -245,6 +245,7 @@ impl Membership {
         transactional: bool,
     ) -> Result<(), Error> {
         match caller {
+            Some(_) if crate::planted::is_on(crate::planted::Bug::CommitFromAnyMember) => Ok(()),
             None if transactional || self.members.is_empty() => Ok(()),
             None => {
                 let message = "the group has members, and only they may commit; stop its consumers first";

@@ -9,8 +9,15 @@ mod member;
 mod membership;
 mod offsets;
 mod parked;
+mod positions;
 mod records;
+#[cfg(feature = "sim")]
+pub(crate) mod sim;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use self::{machine::Groups, parked::Parked};
+pub(crate) use self::{
+    machine::Groups,
+    parked::Parked,
+    positions::{GroupPositions, group_positions},
+};

@@ -30,12 +30,12 @@ impl Log for LogService {
         &self,
         request: Request<v1::GetMetadataRequest>,
     ) -> Answer<v1::GetMetadataResponse> {
-        let mut request = request.into_inner();
+        let (broker, mut request) = (self.0.for_request(&request), request.into_inner());
         check_count(request.topics.len())?;
         // A name given many times would multiply the answer.
         let mut seen = std::collections::HashSet::new();
         request.topics.retain(|name| seen.insert(name.clone()));
-        Ok(Response::new(self.0.metadata(&request).await?))
+        Ok(Response::new(broker.metadata(&request).await?))
     }
 
     async fn init_producer(&self, _: Request<v1::InitProducerRequest>) -> Answer<v1::InitProducerResponse> {
@@ -43,7 +43,7 @@ impl Log for LogService {
     }
 
     async fn produce(&self, request: Request<Streaming<v1::ProduceRequest>>) -> Answer<Self::ProduceStream> {
-        let broker = self.0.clone();
+        let broker = self.0.for_request(&request);
         let batches =
             request.into_inner().map_ok(|request| stream::iter(request.batches).map(Ok)).try_flatten();
         let queued = batches.and_then(move |batch: v1::ProduceBatch| {
@@ -71,9 +71,9 @@ impl Log for LogService {
     }
 
     async fn fetch(&self, request: Request<v1::FetchRequest>) -> Answer<v1::FetchResponse> {
-        let request = request.into_inner();
+        let (broker, request) = (self.0.for_request(&request), request.into_inner());
         check_count(request.partitions.len())?;
-        let fetched = self.0.fetch(&request).await?;
+        let fetched = broker.fetch(&request).await?;
         let mut partitions: Vec<_> =
             fetched.into_iter().map(|read| visible(read, request.read_uncommitted)).collect();
         if request.plain_records {
@@ -86,11 +86,11 @@ impl Log for LogService {
         &self,
         request: Request<v1::ListOffsetsRequest>,
     ) -> Answer<v1::ListOffsetsResponse> {
-        let request = request.into_inner();
+        let (broker, request) = (self.0.for_request(&request), request.into_inner());
         check_count(request.partitions.len())?;
         let lookups = request.partitions.iter().map(|query| async {
             let lookup = query.timestamp.map_or(Lookup::Bounds, Lookup::AtTime);
-            match self.0.offsets(&query.topic, query.partition, lookup, request.read_uncommitted).await {
+            match broker.offsets(&query.topic, query.partition, lookup, request.read_uncommitted).await {
                 Ok(offsets) => v1::PartitionOffsets {
                     error: None,
                     start_offset: offsets.start_offset,

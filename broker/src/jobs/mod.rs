@@ -9,12 +9,14 @@
 //! | `control` | Submitting, changing, describing and waiting for jobs, from any node        |
 //! | `query`   | Lookups, scans and subscriptions, from any node                             |
 //! | `sql`     | Where the binary plugs SQL in; the catalog is in `control`                  |
+//! | `figures` | This node's tasks, for its metrics                                          |
 //! | `graph`   | From the controller's records to each task's assignment                     |
 //! | `peer`    | Calls to the node that has a task; `answers` is their other end             |
 
 mod answers;
 mod control;
 mod driver;
+mod figures;
 mod graph;
 mod peer;
 mod query;
@@ -27,6 +29,7 @@ use std::{sync::Arc, time::Duration};
 
 use logmill_proto::v1::Error;
 
+pub(crate) use self::figures::{TaskFigures, offset_range, state_bytes, task_figures};
 pub(crate) use self::service::add_routes;
 pub use self::{
     control::{NewRelation, SqlCatalog},

@@ -59,6 +59,18 @@ pub(super) fn script(code: Option<&v1::JobCode>) -> Result<Option<String>, Error
     }
 }
 
+impl Broker {
+    /// Runs a script with the caller's rights, for as long as the stream is kept. An error ends the stream.
+    pub async fn execute_sql(
+        &self,
+        script: String,
+    ) -> Result<BoxStream<'static, Result<v1::ExecuteSqlResponse, Error>>, Error> {
+        self.check_login().await?;
+        let events = engine(&self.node)?.execute(self.clone(), script);
+        Ok(self.guarded(events.take_until(self.node.shutdown.clone().cancelled_owned()), |_| Ok(())))
+    }
+}
+
 pub(super) struct SqlService(pub Broker);
 
 #[tonic::async_trait]
@@ -69,8 +81,7 @@ impl sql_server::Sql for SqlService {
         &self,
         request: Request<v1::ExecuteSqlRequest>,
     ) -> Result<Response<Self::ExecuteSqlStream>, Status> {
-        let events = engine(&self.0.node)?.execute(self.0.clone(), request.into_inner().script);
-        let until_shutdown = events.take_until(self.0.node.shutdown.clone().cancelled_owned());
-        Ok(Response::new(until_shutdown.map_err(Status::from).boxed()))
+        let events = self.0.for_request(&request).execute_sql(request.into_inner().script).await?;
+        Ok(Response::new(events.map_err(Status::from).boxed()))
     }
 }

@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     Broker,
+    access::Resource,
     coordinator::{Coordinators, Millis, Route, Shard, check_count, check_name, client, service},
     error::invalid,
     ids::{NodeId, TopicId},
@@ -35,6 +36,7 @@ service!(transactions_server::Transactions {
 impl Broker {
     /// The node that coordinates a transactional id. Calls made on any other are passed on to it.
     pub async fn transaction_coordinator(&self, transactional_id: &str) -> Result<NodeId, Error> {
+        self.authorize(Operation::Describe, Resource::TransactionalId(transactional_id)).await?;
         Coordinators::new(&self.node).transactions().locate(transactional_id).await
     }
 }

@@ -10,6 +10,8 @@ mod calls;
 mod machine;
 mod markers;
 mod records;
+#[cfg(feature = "sim")]
+pub(crate) mod sim;
 #[cfg(test)]
 mod tests;
 mod verify;

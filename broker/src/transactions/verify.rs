@@ -13,8 +13,9 @@ use crate::{
     error::unavailable,
     partition::Partition,
     peer::proto::{
-        SettleOffsetsRequest, SettleOffsetsResponse, VerifyWriteRequest, VerifyWriteResponse,
-        coordination_client::CoordinationClient, coordination_server::Coordination,
+        AwaitMetadataRequest, AwaitMetadataResponse, SettleOffsetsRequest, SettleOffsetsResponse,
+        VerifyWriteRequest, VerifyWriteResponse, coordination_client::CoordinationClient,
+        coordination_server::Coordination,
     },
 };
 
@@ -92,5 +93,13 @@ impl Coordination for Coordinators {
         request: Request<SettleOffsetsRequest>,
     ) -> Result<Response<SettleOffsetsResponse>, Status> {
         Ok(Response::new(Self::settle_offsets(self, request.into_inner()).await?))
+    }
+
+    async fn await_metadata(
+        &self,
+        request: Request<AwaitMetadataRequest>,
+    ) -> Result<Response<AwaitMetadataResponse>, Status> {
+        self.node.metadata_from(request.get_ref().version).await;
+        Ok(Response::new(AwaitMetadataResponse {}))
     }
 }

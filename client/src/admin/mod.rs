@@ -1,7 +1,8 @@
-//! Managing topics, nodes and groups.
+//! Managing topics, nodes, groups and users.
 
 mod groups;
 mod topics;
+mod users;
 
 use logmill_proto::v1::{
     ClusterStatus, GetClusterStatusRequest, ListTransactionsRequest, RemoveNodeRequest, RemoveNodeResponse,
@@ -10,6 +11,7 @@ use logmill_proto::v1::{
 
 pub use groups::{GroupDetails, GroupLag, MemberDetails};
 pub use topics::{NewTopic, TopicChanges};
+pub use users::{NewUser, Right, UserChanges};
 
 use crate::client::rpc;
 use crate::{Client, ErrorKind, Result};
@@ -21,7 +23,7 @@ pub struct Admin {
 }
 
 impl Client {
-    /// The calls that manage topics, nodes and groups.
+    /// The calls that manage topics, nodes, groups and users.
     pub fn admin(&self) -> Admin {
         Admin { client: self.clone() }
     }

@@ -1,7 +1,7 @@
 //! SQL on a node: `logmill_sql` says what each statement means, and this carries it out.
 //!
 //! The catalog and the jobs' stores are reached through the node's [`Broker`]. Topics are read and written through
-//! a client of the cluster, since they may be on any node.
+//! a client of the cluster, since they may be on any node. Both act for the script's caller.
 
 mod define;
 mod jobs;
@@ -34,12 +34,11 @@ const PATIENCE: Duration = Duration::from_secs(30);
 #[derive(Debug)]
 pub(crate) struct Engine {
     running: Arc<Semaphore>,
-    client: Arc<OnceCell<Client>>,
 }
 
 impl Default for Engine {
     fn default() -> Self {
-        Self { running: Arc::new(Semaphore::new(MAX_SCRIPTS)), client: Arc::default() }
+        Self { running: Arc::new(Semaphore::new(MAX_SCRIPTS)) }
     }
 }
 
@@ -57,7 +56,7 @@ impl SqlEngine for Engine {
         let (events, mut received) = mpsc::channel(2);
         let mut session = Session {
             broker: broker.clone(),
-            client: self.client.clone(),
+            client: OnceCell::new(),
             events: events.clone(),
             has_written: false,
         };
@@ -93,6 +92,17 @@ impl SqlEngine for Engine {
     }
 }
 
+/// A client of the node's own cluster, with the rights of the handle's caller and no more.
+pub(crate) async fn client_of(broker: &Broker) -> Result<Client> {
+    let mut nodes = broker.metadata(&v1::GetMetadataRequest::default()).await?.nodes;
+    nodes.retain(|node| !node.address.is_empty());
+    nodes.sort_by_key(|node| node.id != broker.node_id().0);
+    let addresses: Vec<_> = nodes.into_iter().map(|node| node.address).collect();
+    let (builder, caller) = (Client::builder(addresses.join(",")), broker.clone());
+    let builder = builder.tls_config(broker.client_tls()).token_source(move || caller.token());
+    builder.timeout(PATIENCE).name("node").build().map_err(passed_on)
+}
+
 fn invalid(error: impl ToString) -> Error {
     Error::new(ErrorCode::InvalidArgument, error.to_string())
 }
@@ -120,7 +130,7 @@ async fn parse(script: String) -> Result<Vec<Arc<Statement>>> {
 /// One run of one script.
 struct Session {
     broker: Broker,
-    client: Arc<OnceCell<Client>>,
+    client: OnceCell<Client>,
     events: mpsc::Sender<Result<v1::ExecuteSqlResponse>>,
     /// Whether an earlier statement inserted rows or started a job.
     has_written: bool,
@@ -184,15 +194,7 @@ impl Session {
     }
 
     async fn client(&self) -> Result<&Client> {
-        let connect = || async {
-            let cluster = self.broker.metadata(&v1::GetMetadataRequest::default()).await?;
-            let mut nodes = cluster.nodes;
-            nodes.retain(|node| !node.address.is_empty());
-            nodes.sort_by_key(|node| node.id != self.broker.node_id().0);
-            let addresses: Vec<_> = nodes.into_iter().map(|node| node.address).collect();
-            Client::builder(addresses.join(",")).timeout(PATIENCE).name("sql").build().map_err(passed_on)
-        };
-        self.client.get_or_try_init(connect).await
+        self.client.get_or_try_init(|| client_of(&self.broker)).await
     }
 
     async fn insert(&mut self, relation: &Relation, records: &[NewRecord]) -> Result<String> {

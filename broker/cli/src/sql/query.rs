@@ -17,24 +17,31 @@ pub(super) fn bad_record(error: &RowError, topic: &str, partition: u32, offset: 
 impl Session {
     pub(super) async fn query(&self, mut query: Query) -> Result {
         self.send_heading(query.columns(), query.follows()).await?;
-        match query.source().cloned() {
-            None => {}
-            Some(stream) if stream.kind() == Kind::Stream => {
-                self.catch_up(&stream).await?;
-                let consumer = self.consumer(&stream, query.follows()).await?;
-                query = self.read_topic(query, consumer).await?;
+        loop {
+            match query.source().cloned() {
+                None => {}
+                Some(stream) if stream.kind() == Kind::Stream => {
+                    self.catch_up(&stream).await?;
+                    let consumer = self.consumer(&stream, query.follows()).await?;
+                    query = self.read_topic(query, consumer).await?;
+                }
+                Some(table) if table.is_derived() => {
+                    self.catch_up(&table).await?;
+                    query = self.read_store(query, &table).await?;
+                }
+                Some(table) => query = self.read_table_topic(query, &table).await?,
             }
-            Some(table) if table.is_derived() => {
-                self.catch_up(&table).await?;
-                query = self.read_store(query, &table).await?;
+            let end = move || {
+                let mut rows = Vec::new();
+                query.end_source(&mut rows).map(|more| (query, rows, more)).map_err(invalid)
+            };
+            let (rows, more);
+            (query, rows, more) = compute(end).await?;
+            self.send_rows(rows).await?;
+            if !more {
+                return Ok(());
             }
-            Some(table) => query = self.read_table_topic(query, &table).await?,
         }
-        let finish = move || {
-            let mut rows = Vec::new();
-            query.finish(&mut rows).map(|()| rows).map_err(invalid)
-        };
-        self.send_rows(compute(finish).await?).await
     }
 
     /// Lets a script see its own changes. A paused job, or one far behind, is read as it is.

@@ -1,13 +1,19 @@
 //! The SQL catalog. An entry, its topic and its job change in one edit of the controller's records.
+//!
+//! Changing an entry takes the rights on the job of its name, whether or not it has one.
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use logmill_proto::v1::{self, Error};
+use logmill_proto::v1::{
+    self, Error,
+    Operation::{Alter, Create, Delete, Describe, Read},
+};
 use logmill_streams::runtime::Plan;
 
 use super::{change::replace, refused, state::remove_job, submit::register};
 use crate::{
     Broker,
+    access::{Resource, Rights},
     cluster::{Edit, JobSource, NewTopic, RelationRecord, TopicConfig},
     error::unavailable,
     jobs::until_shutdown,
@@ -16,23 +22,44 @@ use crate::{
 const MAX_RELATIONS: usize = 2000;
 const MAX_DEFINITION_BYTES: usize = 256 << 10;
 
-/// The SQL catalog at one moment. A change is made only if the catalog is still the one that it was planned for.
+/// The SQL catalog at one moment, as far as its caller may see it. A change is made only if the catalog is still
+/// the one that it was planned for.
 #[derive(Clone, Debug)]
-pub struct SqlCatalog(BTreeMap<String, Arc<RelationRecord>>);
+pub struct SqlCatalog {
+    entries: BTreeMap<String, Arc<RelationRecord>>,
+    rights: Rights,
+}
 
 impl SqlCatalog {
     /// Each entry's definition, in the order of their names.
     pub fn definitions(&self) -> impl Iterator<Item = &str> {
-        self.0.values().map(|relation| relation.definition.as_str())
+        self.entries.keys().filter_map(|name| self.definition(name))
     }
 
     /// The definition of one entry.
     pub fn definition(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(|relation| relation.definition.as_str())
+        let relation = self.entries.get(name)?;
+        let visible = self.rights.allows(Describe, Resource::Topic(&relation.topic))
+            || self.rights.allows(Describe, Resource::Job(name))
+            || self.rights.allows(Read, Resource::Table(name, name));
+        visible.then_some(relation.definition.as_str())
+    }
+
+    /// The engine makes these checks only among the entries that it was shown.
+    fn check_hidden(&self, name: &str) -> Result<(), Error> {
+        for (other, relation) in self.entries.iter().filter(|(other, _)| self.definition(other).is_none()) {
+            if other.eq_ignore_ascii_case(name) {
+                return Err(refused(format!("the name {name} is taken, in another case; choose another")));
+            }
+            if relation.inputs.iter().any(|input| input == name) {
+                return Err(refused(format!("another user's SQL job reads {name}; ask an administrator")));
+            }
+        }
+        Ok(())
     }
 
     fn check(&self, edit: &Edit) -> Result<(), Error> {
-        if edit.relations == self.0 {
+        if edit.relations == self.entries {
             Ok(())
         } else {
             Err(unavailable("the SQL catalog changed meanwhile; retry"))
@@ -59,8 +86,20 @@ pub struct NewRelation {
 }
 
 impl NewRelation {
-    fn put(&self, edit: &mut Edit, seen: &SqlCatalog, plan: Option<&Plan>) -> Result<(), Error> {
+    fn put(
+        &self,
+        edit: &mut Edit,
+        rights: &Rights,
+        seen: &SqlCatalog,
+        plan: Option<&Plan>,
+    ) -> Result<(), Error> {
+        rights.check(
+            if seen.entries.contains_key(&self.name) { Alter } else { Create },
+            Resource::Job(&self.name),
+        )?;
+        rights.check(Describe, Resource::Topic(&self.topic))?;
         seen.check(edit)?;
+        seen.check_hidden(&self.name)?;
         if self.definition.len() > MAX_DEFINITION_BYTES {
             return Err(refused(format!(
                 "the definition of {} is over {} KiB; split it",
@@ -87,6 +126,7 @@ impl NewRelation {
             }
             Some(_) => old.and_then(|old| old.own_topic),
             None => {
+                rights.check(Create, Resource::Topic(&self.topic))?;
                 let new = self.new_topic(edit, plan);
                 Some(edit.create_topic(new)?.id).filter(|_| plan.is_some())
             }
@@ -127,12 +167,15 @@ impl NewRelation {
 impl Broker {
     /// The SQL catalog, with every change that was acknowledged before the call.
     pub async fn sql_catalog(&self) -> Result<SqlCatalog, Error> {
-        Ok(SqlCatalog(self.node.sync_metadata().await?.relations.clone()))
+        self.check_login().await?;
+        let entries = self.node.sync_metadata().await?.relations.clone();
+        Ok(SqlCatalog { entries, rights: self.rights().await? })
     }
 
     /// Adds or replaces an entry that has no job. It fails with `UNAVAILABLE` if the catalog is no longer `seen`.
     pub async fn define_relation(&self, seen: &SqlCatalog, relation: &NewRelation) -> Result<(), Error> {
-        until_shutdown(&self.node, self.node.update(|edit| relation.put(edit, seen, None))).await
+        let rights = self.rights().await?;
+        until_shutdown(&self.node, self.node.update(|edit| relation.put(edit, &rights, seen, None))).await
     }
 
     /// Like [`define_relation`](Self::define_relation), and submits its job. The request's name and code are ignored.
@@ -143,8 +186,10 @@ impl Broker {
         request: v1::SubmitJobRequest,
     ) -> Result<v1::JobSummary, Error> {
         let request = v1::SubmitJobRequest { name: relation.name.clone(), ..request };
-        let also = |edit: &mut Edit, plan: &Plan| relation.put(edit, seen, Some(plan));
-        until_shutdown(&self.node, register(&self.node, request, relation.source(), also)).await
+        let rights = self.rights().await?;
+        rights.check(Create, Resource::Job(&relation.name))?;
+        let also = |edit: &mut Edit, plan: &Plan| relation.put(edit, &rights, seen, Some(plan));
+        until_shutdown(&self.node, register(self, request, relation.source(), also)).await
     }
 
     /// Like [`submit_relation`](Self::submit_relation), for an entry whose job goes on with its state.
@@ -155,20 +200,25 @@ impl Broker {
         request: v1::UpdateJobRequest,
     ) -> Result<v1::UpdateJobResponse, Error> {
         let request = v1::UpdateJobRequest { name: relation.name.clone(), ..request };
-        let also = |edit: &mut Edit, plan: &Plan| relation.put(edit, seen, Some(plan));
-        until_shutdown(&self.node, replace(&self.node, request, relation.source(), also)).await
+        let rights = self.rights().await?;
+        rights.check(Alter, Resource::Job(&relation.name))?;
+        let also = |edit: &mut Edit, plan: &Plan| relation.put(edit, &rights, seen, Some(plan));
+        until_shutdown(&self.node, replace(self, request, relation.source(), also)).await
     }
 
     /// Removes an entry with its job. Its topic goes too if that is asked for, or if it was created for the job
-    /// and no other job or entry uses it.
+    /// and the caller may delete it, and no other job or entry uses it.
     pub async fn drop_relation(
         &self,
         seen: &SqlCatalog,
         name: &str,
         delete_topic: bool,
     ) -> Result<(), Error> {
+        let rights = self.rights().await?;
+        rights.check(Delete, Resource::Job(name))?;
         let remove = |edit: &mut Edit| {
             seen.check(edit)?;
+            seen.check_hidden(name)?;
             let Some(relation) = edit.relations.get(name).cloned() else { return Ok(()) };
             if let Some(job) =
                 edit.jobs.get(name).filter(|job| matches!(job.source, JobSource::Sql { .. })).cloned()
@@ -180,6 +230,9 @@ impl Broker {
             else {
                 return Ok(());
             };
+            if let Err(denied) = rights.check(Delete, Resource::Topic(&topic.name)) {
+                return if delete_topic { Err(denied) } else { Ok(()) };
+            }
             let job = edit.jobs.values().find(|job| job.uses(topic.id)).map(|job| &job.name);
             let user = job.or_else(|| {
                 edit.relations.iter().find(|(_, other)| other.topic == topic.name).map(|(name, _)| name)

@@ -19,6 +19,7 @@ use super::{
     wait::{Outcome, catch_up},
 };
 use crate::{
+    Broker,
     cluster::{Drain, Edit, JobRecord, JobSource, JobState, StoreChanges},
     error::unavailable,
     jobs::peer,
@@ -28,7 +29,7 @@ use crate::{
 const LEASE: Duration = Duration::from_secs(15);
 const RENEW_EVERY: Duration = Duration::from_secs(4);
 
-pub(crate) async fn update(node: &NodeState, request: UpdateJobRequest) -> Result<UpdateJobResponse, Error> {
+pub(crate) async fn update(broker: &Broker, request: UpdateJobRequest) -> Result<UpdateJobResponse, Error> {
     let source = source(request.code.clone())?;
     let keeps_catalog = |edit: &mut Edit, plan: &Plan| match find(edit, &plan.job)?.source {
         JobSource::Sql { .. } => {
@@ -36,24 +37,26 @@ pub(crate) async fn update(node: &NodeState, request: UpdateJobRequest) -> Resul
         }
         _ => Ok(()),
     };
-    replace(node, request, source, keeps_catalog).await
+    replace(broker, request, source, keeps_catalog).await
 }
 
 /// Updates a job in one edit with whatever `also` changes.
 pub(super) async fn replace(
-    node: &NodeState,
+    broker: &Broker,
     request: UpdateJobRequest,
     source: JobSource,
     also: impl Fn(&mut Edit, &Plan) -> Result<(), Error>,
 ) -> Result<UpdateJobResponse, Error> {
-    let (name, on_error) = (&request.name, policy(request.on_error)?);
+    let (node, name, on_error) = (&*broker.node, &request.name, policy(request.on_error)?);
     let metadata = node.sync_metadata().await?;
     let old = find(&metadata, name)?;
     let request_id = if request.request_id == 0 { random_id() } else { request.request_id };
     if old.request_id == request_id {
         return Ok(response(old.store_changes.clone()));
     }
-    let fitted = old.plan.update_to(plan(build(node, &source)?, name, &metadata).await?);
+    broker.rights().await?.check_takeover(old)?;
+    old.check_intact()?;
+    let fitted = old.plan.update_to(plan(broker, build(node, &source)?, name, &metadata).await?);
     let Update { plan, kept, new, dropped, .. } =
         fitted.map_err(|error| refused(format!("cannot update job {name}: {error}")))?;
     let (plan, changes) = (Arc::new(plan), StoreChanges { kept, new, dropped });
@@ -61,7 +64,7 @@ pub(super) async fn replace(
         also(edit, &plan)?;
         let before = job.clone();
         (job.source, job.plan, job.store_changes) = (source.clone(), plan.clone(), changes.clone());
-        job.on_error = on_error.unwrap_or(job.on_error);
+        (job.on_error, job.owner) = (on_error.unwrap_or(job.on_error), broker.user().map(str::to_owned));
         job.starts.retain(|topic, _| plan.sources.contains_key(topic));
         let obsolete =
             before.internal_topics().filter(|topic| job.internal_topics().all(|kept| kept != *topic));
@@ -120,6 +123,10 @@ pub(crate) async fn reset(node: &NodeState, request: ResetJobRequest) -> Result<
     let request_id = if request.request_id == 0 { random_id() } else { request.request_id };
     if old.request_id == request_id {
         return Ok(summary(old));
+    }
+    old.check_owner(&metadata)?;
+    if !request.clear_state {
+        old.check_intact()?;
     }
     let starts = Starts::find(node, &metadata, &old.plan, request.to).await?;
     let apply = |edit: &mut Edit, job: &mut JobRecord| {

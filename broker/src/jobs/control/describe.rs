@@ -59,6 +59,7 @@ pub(super) fn summary(job: &JobRecord) -> JobSummary {
         stores: stores.chain(plan.globals.iter().map(|global| describe_store(None, &global.store))).collect(),
         revision: job.revision,
         submitted_at: job.submitted_at,
+        owner: job.owner.clone().unwrap_or_default(),
     }
 }
 

@@ -44,9 +44,12 @@ pub(crate) async fn pause(node: &NodeState, name: &str) -> Result<JobSummary, Er
 }
 
 pub(crate) async fn resume(node: &NodeState, request: ResumeJobRequest) -> Result<JobSummary, Error> {
-    let resumed = edit_job(node, &request.name, |job| {
+    let resumed = node.update(|edit| {
+        let mut job = JobRecord::clone(find(edit, &request.name)?);
+        job.check_intact()?;
+        job.check_owner(edit)?;
         let culprit = match std::mem::replace(&mut job.state, JobState::Running) {
-            JobState::Running => return Ok(()),
+            JobState::Running => return Ok(job),
             JobState::Paused => None,
             JobState::Failed(failure) => failure.culprit,
         };
@@ -57,7 +60,8 @@ pub(crate) async fn resume(node: &NodeState, request: ResumeJobRequest) -> Resul
             None => job.skip_gaps_in_run = job.run,
         }
         job.skip.drain(..job.skip.len().saturating_sub(MAX_SKIPPED));
-        Ok(())
+        edit.put_job(job.clone());
+        Ok(job)
     });
     Ok(summary(&resumed.await?))
 }

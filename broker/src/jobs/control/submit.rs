@@ -4,13 +4,15 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use futures_util::future::try_join_all;
 use logmill_proto::v1::{
-    self, Error, ErrorCode, JobSummary, StartPosition, SubmitJobRequest, job_code::Source,
+    self, Error, ErrorCode, JobSummary, Operation, StartPosition, SubmitJobRequest, job_code::Source,
     start_position::Place,
 };
 use logmill_streams::runtime::{ErrorPolicy, InputKind, JobCode, PartitionCounts, Plan};
 
 use super::{PATIENCE, build, describe::summary, guarded, refused, topics};
 use crate::{
+    Broker,
+    access::{Resource, Rights},
     cluster::{Edit, JobRecord, JobSource, JobState, Metadata, Module, check_name},
     error::{blocking, invalid, unavailable},
     ids::{JobId, TopicId},
@@ -23,19 +25,19 @@ const MAX_NAME_BYTES: usize = 128;
 const MAX_PARAM_BYTES: usize = 64 << 10;
 const MAX_JOBS: usize = 1000;
 
-pub(crate) async fn submit(node: &NodeState, request: SubmitJobRequest) -> Result<JobSummary, Error> {
+pub(crate) async fn submit(broker: &Broker, request: SubmitJobRequest) -> Result<JobSummary, Error> {
     let source = source(request.code.clone())?;
-    register(node, request, source, |_, _| Ok(())).await
+    register(broker, request, source, |_, _| Ok(())).await
 }
 
 /// Registers a job in one edit with whatever `also` changes.
 pub(super) async fn register(
-    node: &NodeState,
+    broker: &Broker,
     request: SubmitJobRequest,
     source: JobSource,
     also: impl Fn(&mut Edit, &Plan) -> Result<(), Error>,
 ) -> Result<JobSummary, Error> {
-    let name = &request.name;
+    let (node, name) = (&*broker.node, &request.name);
     check_name("job", name)?;
     if name.len() > MAX_NAME_BYTES {
         let message = format!("the job's name has {} characters; use at most {MAX_NAME_BYTES}", name.len());
@@ -44,7 +46,7 @@ pub(super) async fn register(
     let on_error = policy(request.on_error)?.unwrap_or_default();
     let code = build(node, &source)?;
     let metadata = node.sync_metadata().await?;
-    let plan = Arc::new(plan(code, name, &metadata).await?);
+    let plan = Arc::new(plan(broker, code, name, &metadata).await?);
     let starts = Starts::find(node, &metadata, &plan, request.start).await?;
     let job = node.update(|edit| {
         match edit.jobs.get(name) {
@@ -66,6 +68,7 @@ pub(super) async fn register(
             id: JobId(edit.new_id()),
             name: name.clone(),
             submitted_at: now_ms(),
+            owner: broker.user().map(str::to_owned),
             source: source.clone(),
             on_error,
             plan: plan.clone(),
@@ -87,7 +90,12 @@ pub(super) async fn register(
         edit.put_job(job.clone());
         Ok(Arc::new(job))
     });
-    Ok(summary(&*job.await?))
+    let job = job.await?;
+    if job.owner.is_some() {
+        // The rights on its internal topics follow from its record.
+        node.spread_metadata().await;
+    }
+    Ok(summary(&job))
 }
 
 pub(super) fn source(code: Option<v1::JobCode>) -> Result<JobSource, Error> {
@@ -116,14 +124,20 @@ pub(super) fn policy(number: i32) -> Result<Option<ErrorPolicy>, Error> {
 }
 
 /// Plans code for the topics as they are now. That runs the user's code, and may compile it first.
-pub(super) async fn plan(code: Arc<dyn JobCode>, job: &str, metadata: &Arc<Metadata>) -> Result<Plan, Error> {
-    let (job, metadata) = (job.to_owned(), metadata.clone());
-    blocking(move || plan_here(&*code, &job, &metadata)).await?
+pub(super) async fn plan(
+    broker: &Broker,
+    code: Arc<dyn JobCode>,
+    job: &str,
+    metadata: &Arc<Metadata>,
+) -> Result<Plan, Error> {
+    let (job, metadata, rights) = (job.to_owned(), metadata.clone(), broker.rights().await?);
+    blocking(move || plan_here(&*code, &job, &metadata, &rights)).await?
 }
 
-fn plan_here(code: &dyn JobCode, job: &str, metadata: &Metadata) -> Result<Plan, Error> {
+fn plan_here(code: &dyn JobCode, job: &str, metadata: &Metadata, rights: &Rights) -> Result<Plan, Error> {
     let mut counts = PartitionCounts::new();
     for topic in guarded(|| Ok(code.source_topics()))? {
+        rights.check(Operation::Read, Resource::Topic(&topic))?;
         let count = metadata.topic(&topic)?.partition_count();
         counts.insert(topic, count);
     }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use logmill_proto::v1::Error;
+use logmill_proto::v1::{Error, Operation};
 use logmill_streams::runtime::{ErrorPolicy, OutputKind, StagePlan};
 
 use super::refused;
@@ -32,8 +32,10 @@ const REPARTITION: [(&str, &str); 4] = [
 ];
 
 /// Brings `job.topics` in line with its plan, and creates the topics that are missing. An internal topic is
-/// taken over only if the job had it before.
+/// taken over only if the job had it before. It fails unless the job's owner has the rights for all that.
 pub(super) fn bind(edit: &mut Edit, job: &mut JobRecord) -> Result<(), Error> {
+    check_internal_names(job)?;
+    job.check_owner(edit)?;
     let mut binder = Binder { edit, owned: std::mem::take(&mut job.topics), bound: BTreeMap::new() };
     let plan = &*job.plan;
     let mut sources = Vec::new();
@@ -59,16 +61,32 @@ pub(super) fn bind(edit: &mut Edit, job: &mut JobRecord) -> Result<(), Error> {
         };
         let follows = plan.stages.iter().position(writes).map(|writer| changelogs[writer]);
         binder.output(
+            job,
             NewTopic { name, partitions: Some(partitions), follows, ..NewTopic::default() },
             batch_bytes,
         )?;
     }
     if job.on_error == ErrorPolicy::DeadLetter {
         let topic = NewTopic { name: plan.dead_letter_topic(), partitions: Some(1), ..NewTopic::default() };
-        binder.output(topic, batch_bytes + DEAD_LETTER_BYTES)?;
+        binder.output(job, topic, batch_bytes + DEAD_LETTER_BYTES)?;
     }
     job.topics = binder.bound;
     Ok(())
+}
+
+/// Internal topics need no right, so a module that writes its own plan must not take other names with them.
+fn check_internal_names(job: &JobRecord) -> Result<(), Error> {
+    let is_own = |topic: &str| {
+        topic.strip_prefix(&job.name).is_some_and(|rest| rest.starts_with('-'))
+            && (topic.ends_with("-changelog") || topic.ends_with("-repartition"))
+    };
+    if job.plan.job == job.name && job.internal_topics().all(is_own) {
+        return Ok(());
+    }
+    Err(refused(format!(
+        "the plan of job {} names its topics after something else; build the code with logmill-streams",
+        job.name
+    )))
 }
 
 struct Binder<'a> {
@@ -90,9 +108,10 @@ impl Binder<'_> {
     }
 
     /// An output that is created takes batches as large as the inputs do.
-    fn output(&mut self, mut new: NewTopic, batch_bytes: usize) -> Result<(), Error> {
+    fn output(&mut self, job: &JobRecord, mut new: NewTopic, batch_bytes: usize) -> Result<(), Error> {
         let name = new.name.clone();
         if !self.edit.topics.contains_key(&name) {
+            job.check_owner_may(self.edit, Operation::Create, &name)?;
             if batch_bytes > new.config.max_message_bytes {
                 let limit = batch_bytes.min(MAX_BATCH_BYTES).to_string();
                 new.config = TopicConfig::from_pairs(&[("max.message.bytes", &limit)]);

@@ -1,21 +1,24 @@
 //! Waiting for a job to catch up: each stage in turn, after the stages that feed it.
 
 use futures_util::future::try_join_all;
-use logmill_proto::v1::{Error, ErrorCode};
+use logmill_proto::v1::{Error, ErrorCode, Operation};
 use logmill_streams::runtime::{InputKind, Plan, StagePlan};
 
 use super::{find, refused};
 use crate::{
+    Broker,
+    access::{Resource, Rights},
     cluster::{JobRecord, JobState},
     jobs::{graph::Graph, peer, worker::Mode},
     node::NodeState,
 };
 
-pub(crate) async fn wait(node: &NodeState, name: &str) -> Result<(), Error> {
+pub(crate) async fn wait(broker: &Broker, name: &str) -> Result<(), Error> {
+    let (node, rights) = (&*broker.node, broker.rights().await?);
     let mut metadata = node.sync_metadata().await?;
     'jobs: loop {
         let jobs = Graph::new(&metadata).upstream_first(find(&metadata, name)?);
-        jobs.iter().rev().try_for_each(|job| check_runs(job, name))?;
+        jobs.iter().rev().try_for_each(|job| check_runs(job, name, &rights))?;
         for job in jobs {
             // During an update or reset there is nothing to wait for but its end.
             let caught_up = match job.mode() {
@@ -31,8 +34,12 @@ pub(crate) async fn wait(node: &NodeState, name: &str) -> Result<(), Error> {
     }
 }
 
-fn check_runs(job: &JobRecord, awaited: &str) -> Result<(), Error> {
+fn check_runs(job: &JobRecord, awaited: &str, rights: &Rights) -> Result<(), Error> {
     let name = &job.name;
+    // A job's error can quote its records.
+    if job.state != JobState::Running && !rights.allows(Operation::Describe, Resource::Job(name)) {
+        return Err(refused(format!("a job that feeds job {awaited} is not running; ask an administrator")));
+    }
     let which = if name == awaited {
         format!("job {name}")
     } else {
