@@ -18,6 +18,7 @@ pub(crate) use self::{
 };
 use crate::{
     ids::{PartitionId, ReplicaId},
+    metrics::{Traffic, Write},
     node::now_ms,
     replica::{Appended, PartitionState, Proposal, Replica, View},
 };
@@ -29,6 +30,7 @@ pub(crate) struct Partition {
     pub replica: ReplicaId,
     /// Held while a snapshot is coming in.
     pub receiving: tokio::sync::Mutex<()>,
+    pub traffic: Arc<Traffic>,
     slot: SlotAddress,
     view: watch::Receiver<View>,
     reader: LogReader,
@@ -89,13 +91,18 @@ impl Partition {
         proposal: Proposal,
         permit: Option<OwnedSemaphorePermit>,
     ) -> impl Future<Output = Result<Appended, Error>> + Send + use<> {
-        self.request(permit, Box::new(move |replica, reply| replica.propose(now_ms(), proposal, reply)))
+        let write = Some(Write::of(&proposal));
+        self.request(
+            write,
+            permit,
+            Box::new(move |replica, reply| replica.propose(now_ms(), proposal, reply)),
+        )
     }
 
     /// Succeeds if a majority still takes this replica for the leader. The view then includes every write
     /// that was acknowledged before the call. The answer holds the applied index and the end offset.
     pub fn confirm(&self) -> impl Future<Output = Result<Appended, Error>> + Send + use<> {
-        self.request(None, Box::new(Replica::confirm))
+        self.request(None, None, Box::new(Replica::confirm))
     }
 
     /// Says whether this replica is fit to lead. A changelog's starts unfit.
@@ -137,11 +144,12 @@ impl Partition {
 
     fn request(
         &self,
+        write: Option<Write>,
         permit: Option<OwnedSemaphorePermit>,
         ask: Ask,
     ) -> impl Future<Output = Result<Appended, Error>> + Send + use<> {
         let (reply, answer) = oneshot::channel();
-        self.with_replica(|replica| ask(replica, Reply { answer: reply, _permit: permit }));
+        self.with_replica(|replica| ask(replica, Reply { answer: reply, write, _permit: permit }));
         async {
             let stopped = |_| {
                 Err(Error::new(

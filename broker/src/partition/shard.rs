@@ -12,19 +12,21 @@ use std::{
         atomic::{AtomicU32, AtomicU64, Ordering},
     },
     thread::JoinHandle,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use foldhash::HashMap;
 use logmill_proto::v1::Error;
 use logmill_storage::SyncJob;
+use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
 
 use super::Partition;
 use crate::{
     error::blocking,
     ids::{NodeId, PartitionId, ReplicaId},
+    metrics::{Metrics, TopicTraffic, Traffic, Write},
     node::{NodeState, now_ms},
     replica::{Action, Appended, Failure, Message, Replica, TICK, View},
 };
@@ -37,6 +39,8 @@ const MAX_INPUTS_PER_ROUND: usize = 1024;
 /// Where a request's answer goes.
 pub(crate) struct Reply {
     pub answer: oneshot::Sender<Result<Appended, Error>>,
+    /// None for a read.
+    pub write: Option<Write>,
     /// Released with the answer, so that a client that never reads it holds nobody up.
     pub _permit: Option<OwnedSemaphorePermit>,
 }
@@ -46,6 +50,9 @@ pub(crate) struct Shards {
     inputs: Vec<Sender<Input>>,
     openings: AtomicU64,
     quiet_replicas: AtomicU32,
+    /// When each thread last ticked.
+    ticked_at: Vec<Mutex<Instant>>,
+    traffic: TopicTraffic,
 }
 
 /// The Raft threads before they are started.
@@ -77,6 +84,9 @@ pub(super) struct Slot {
     closing: bool,
     /// As of the last flush.
     quiet: bool,
+    traffic: Arc<Traffic>,
+    /// A write that is answered with no later index appended nothing: it was a repeat.
+    counted_index: u64,
 }
 
 impl SlotAddress {
@@ -92,6 +102,24 @@ impl Slot {
         self.replica.prepare_to_close();
     }
 
+    /// Counts what a flush has brought about, given the view after it.
+    fn count(&mut self, view: &View, actions: &[Action<Reply>], metrics: &Metrics) {
+        for action in actions {
+            if let Action::Reply(Reply { write: Some(write), .. }, result) = action {
+                metrics.count_answer(write, result.as_ref().err());
+                if let Some(appended) = result.as_ref().ok().filter(|at| at.index > self.counted_index) {
+                    self.counted_index = appended.index;
+                    self.traffic.count_written(write);
+                }
+            }
+        }
+        let before = *self.view.borrow();
+        if view.leading && !(before.leading && before.term == view.term) {
+            metrics.elections_won.inc();
+            self.counted_index = view.applied_index;
+        }
+    }
+
     /// raft-rs panics on messages that break its assumptions. That stops one replica, not the node.
     fn guarded<T: Default>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
         catch_unwind(AssertUnwindSafe(|| work(self))).unwrap_or_else(|_| {
@@ -105,12 +133,11 @@ impl Slot {
 impl Shards {
     pub fn new() -> (Self, Unstarted) {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let (inputs, receivers) =
+        let (inputs, receivers): (Vec<_>, _) =
             (0..(cores / 2).clamp(1, 8)).map(|_| crossbeam_channel::unbounded()).unzip();
-        (
-            Self { inputs, openings: AtomicU64::new(0), quiet_replicas: AtomicU32::new(0) },
-            Unstarted(receivers),
-        )
+        let ticked_at = inputs.iter().map(|_| Mutex::new(Instant::now())).collect();
+        let (openings, quiet_replicas, traffic) = Default::default();
+        (Self { inputs, openings, quiet_replicas, ticked_at, traffic }, Unstarted(receivers))
     }
 
     /// Starts driving a replica.
@@ -123,13 +150,24 @@ impl Shards {
             id: partition,
             replica: id,
             receiving: Default::default(),
+            traffic: self.traffic.of(partition.topic),
             slot: address.clone(),
             view: views,
             reader: replica.reader(),
             state: replica.state().clone(),
             holds: Default::default(),
         };
-        let slot = Slot { replica, cleaned: None, partition, address, view, closing: false, quiet: false };
+        let slot = Slot {
+            replica,
+            cleaned: None,
+            partition,
+            address,
+            view,
+            closing: false,
+            quiet: false,
+            traffic: handle.traffic.clone(),
+            counted_index: 0,
+        };
         let _ = handle.slot.shard.send(Input::Add(Box::new(slot)));
         handle
     }
@@ -149,6 +187,11 @@ impl Shards {
 
     pub fn quiet_replicas(&self) -> u32 {
         self.quiet_replicas.load(Ordering::Relaxed)
+    }
+
+    /// The longest that any Raft thread has now gone without a tick.
+    pub fn longest_stall(&self) -> Duration {
+        self.ticked_at.iter().map(|at| at.lock().elapsed()).max().unwrap_or_default()
     }
 
     pub fn set_liveness(&self, node: NodeId, alive: bool) {
@@ -172,18 +215,21 @@ impl Unstarted {
         let (syncs, sync_jobs) = crossbeam_channel::unbounded::<(SlotAddress, SyncJob)>();
         let named = |name: &str| std::thread::Builder::new().name(name.to_owned());
         let mut threads = Vec::new();
-        for inputs in self.0 {
+        for (position, inputs) in self.0.into_iter().enumerate() {
             let (node, syncs, runtime) = (node.clone(), syncs.clone(), tokio::runtime::Handle::current());
             threads.push(named("raft").spawn(move || {
                 let _runtime = runtime.enter();
                 Shard { node, syncs, slots: HashMap::default(), dirty: Vec::new(), down: BTreeSet::new() }
-                    .run(&inputs);
+                    .run(position, &inputs);
             })?);
         }
         for jobs in std::iter::repeat_n(sync_jobs, SYNC_THREADS) {
+            let node = node.clone();
             threads.push(named("sync").spawn(move || {
                 for (address, job) in jobs {
+                    let began = Instant::now();
                     let result = job.run();
+                    node.metrics.count_sync(began.elapsed());
                     address.call(|slot| slot.replica.handle_synced(result));
                 }
             })?);
@@ -202,7 +248,7 @@ struct Shard {
 }
 
 impl Shard {
-    fn run(mut self, inputs: &Receiver<Input>) {
+    fn run(mut self, position: usize, inputs: &Receiver<Input>) {
         let mut next_tick = Instant::now() + TICK;
         loop {
             let first = match inputs.recv_deadline(next_tick) {
@@ -229,6 +275,7 @@ impl Shard {
             // Missed ticks are not made up for: a pause of this process says nothing about the others.
             if Instant::now() >= next_tick {
                 next_tick = Instant::now() + TICK;
+                *self.node.shards.ticked_at[position].lock() = Instant::now();
                 let now = now_ms();
                 self.touch_all(|slot| !slot.replica.is_quiet() && !slot.closing, |replica| replica.tick(now));
             }
@@ -295,6 +342,7 @@ impl Shard {
                 (true, false) => self.node.shards.quiet_replicas.fetch_sub(1, Ordering::Relaxed),
                 _ => 0,
             };
+            slot.count(&view, &actions, &self.node.metrics);
             slot.view.send_if_modified(|current| std::mem::replace(current, view) != view);
             let (partition, address) = (slot.partition, slot.address.clone());
             // The files close before anyone hears that the replica stopped.
@@ -317,7 +365,10 @@ impl Shard {
             Action::Reply(reply, result) => drop(reply.answer.send(result)),
             Action::Sync(job) => drop(self.syncs.send((address.clone(), job))),
             Action::Claim(claim) => self.node.presence.set_own_claim(partition, address.replica, claim),
-            Action::Stop(failure) => self.node.replica_failed(partition, address.replica, failure),
+            Action::Stop(failure) => {
+                self.node.metrics.replica_failures.inc();
+                self.node.replica_failed(partition, address.replica, failure);
+            }
             Action::Read(read) => {
                 let (node, address) = (self.node.clone(), address.clone());
                 self.node.spawn(async move {
@@ -342,6 +393,7 @@ impl Shard {
                 self.node.spawn(async move {
                     let to = message.to();
                     let outcome = crate::peer::send_snapshot(&node, partition, message, source).await;
+                    node.metrics.snapshots_sent.inc_by(matches!(outcome, Ok(true)).into());
                     address.call(move |slot| match outcome {
                         Ok(delivered) => slot.replica.handle_snapshot_sent(to, delivered),
                         Err(failure) => slot.replica.fail(failure),
