@@ -6,7 +6,7 @@ use logmill_streams::runtime::JobCode;
 use sqlparser::ast;
 
 use crate::{
-    bind::{assign, bind_constant, bind_query, place_of},
+    bind::{Purpose, assign, bind_constant, bind_query, place_of},
     catalog::{Catalog, Format, Kind, Relation},
     codec::record::{encode_key, encode_value},
     create::{Create, Job, create, derive, rebuild},
@@ -90,8 +90,8 @@ impl Statement {
                 if let Some((Emit::Final, at)) = query.emit {
                     return Err(at.error("EMIT FINAL belongs in CREATE TABLE ... AS"));
                 }
-                let query = Query::new(bind_query(&query.query, catalog)?, query.emit.map(|(_, at)| at))?;
-                Ok(Action::Query(Box::new(query)))
+                let plan = bind_query(&query.query, catalog, Purpose::Query)?;
+                Ok(Action::Query(Box::new(Query::new(plan, query.emit.map(|(_, at)| at))?)))
             }
             Body::Show(kind) => {
                 let relations = catalog
@@ -125,7 +125,7 @@ impl Statement {
             Body::Explain(body) => match &**body {
                 Body::Create(syntax) => derive(syntax, catalog).map(|job| explain_job(&job)),
                 Body::Query(query) => {
-                    let mut plan = bind_query(&query.query, catalog)?;
+                    let mut plan = bind_query(&query.query, catalog, Purpose::Query)?;
                     prune(&mut plan);
                     Ok(report(["plan"], explain::lines(&plan).into_iter().map(|line| [line])))
                 }

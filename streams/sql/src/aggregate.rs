@@ -160,9 +160,22 @@ impl Group {
         }
     }
 
-    /// How many values it remembers.
-    pub fn remembered(&self) -> usize {
-        self.slots.iter().map(|slot| if let Slot::Bag(bag) = slot { bag.len() } else { 1 }).sum()
+    /// Adds a row's arguments, and says about how many bytes it has come to hold, and how many it has let go.
+    pub fn add_weighing(&mut self, arguments: &[Value]) -> (usize, usize) {
+        let (mut grown, mut shrunk) = (0, 0);
+        self.rows += 1;
+        for (slot, value) in self.slots.iter_mut().zip(arguments).filter(|(_, value)| !value.is_null()) {
+            let held = |slot: &Slot| match slot {
+                Slot::Least(kept) | Slot::Greatest(kept) if !kept.is_null() => kept.weight(),
+                // Only this value can come in, so the others need not be weighed.
+                Slot::Bag(bag) if bag.contains_key(value) => value.weight() + size_of::<Value>(),
+                _ => 0,
+            };
+            shrunk += held(slot);
+            slot.add(value, 1);
+            grown += held(slot);
+        }
+        (grown, shrunk)
     }
 }
 

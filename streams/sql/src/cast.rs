@@ -40,7 +40,7 @@ pub(crate) fn cast(value: Value, from: &Type, to: &Type) -> Result<Value, RowErr
         (Value::List(values), _) => {
             let part =
                 |(index, value): (usize, &Value)| cast(value.clone(), part(from, index), part(to, index));
-            values.iter().enumerate().map(part).collect::<Result<_, _>>().map(Value::List)
+            Value::list(values.iter().enumerate().map(part))
         }
         _ => Ok(value),
     }
@@ -123,8 +123,8 @@ pub(crate) fn parse(text: &str, ty: &Type) -> Result<Value, RowError> {
 
 /// A value as text: bytes in hexadecimal, and arrays and structs as JSON.
 pub(crate) fn to_text<'a>(value: &'a Value, ty: &Type) -> Cow<'a, str> {
-    if let Value::Text(text) | Value::Json(text) = value {
-        return Cow::Borrowed(text);
+    if let Value::Text(_) | Value::Json(_) = value {
+        return Cow::Borrowed(value.as_str());
     }
     let mut out = String::new();
     write_text(&mut out, value, ty);
@@ -139,7 +139,7 @@ pub(crate) fn write_text(out: &mut String, value: &Value, ty: &Type) {
         Value::Int(number) => write!(out, "{number}"),
         Value::Double(number) => write!(out, "{:?}", number.0),
         Value::Decimal(number) => write!(out, "{number}"),
-        Value::Text(text) | Value::Json(text) => out.write_str(text),
+        Value::Text(_) | Value::Json(_) => out.write_str(value.as_str()),
         Value::Bytes(bytes) => bytes.iter().try_for_each(|byte| write!(out, "{byte:02x}")),
         Value::Timestamp(millis) => time::write_timestamp(out, *millis),
         Value::Date(millis) => write!(out, "{}", time::civil(*millis).date()),

@@ -8,7 +8,7 @@ use logmill_streams::{
 };
 
 use crate::{
-    bind::bind_query,
+    bind::{Purpose, bind_query},
     catalog::{Catalog, Definition, Format, Kind, Lookup, Relation},
     codec::record::record_columns,
     error::{Place, SqlError},
@@ -190,7 +190,7 @@ fn declare(syntax: &CreateSyntax) -> Result<Relation, SqlError> {
 pub(crate) fn derive(syntax: &CreateSyntax, catalog: &Catalog) -> Result<Job, SqlError> {
     let (written, at) = (Options::check(&syntax.options, options::OF_JOB)?, syntax.name.at);
     let query = syntax.query.as_ref().ok_or_else(|| at.error("only CREATE ... AS has a plan"))?;
-    let mut plan = bind_query(&query.query, catalog)?;
+    let mut plan = bind_query(&query.query, catalog, Purpose::Job)?;
     let options = written.of_job(check_emit(query, &plan, syntax.kind, at)?)?;
     (0..plan.columns.len()).try_for_each(|index| check_name(&plan.columns, index, plan.at))?;
     if let Some(untyped) = plan.columns.iter().find(|column| column.ty == Type::Null) {
@@ -301,6 +301,9 @@ fn check_replacement(
             || (&before.topic, before.format) != (&new.topic, new.format)
         {
             return refuse(format!("{reader} reads it, so columns can only be added"));
+        }
+        if new.format != Format::Json && before.columns != new.columns {
+            return refuse(format!("{reader} reads it, and finds the fields of a record by their places"));
         }
     }
     let Some(job) = job else { return Ok(()) };

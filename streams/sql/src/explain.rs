@@ -82,10 +82,21 @@ fn window(window: Option<&Window>) -> String {
     }
 }
 
-/// The shape of an aggregate's state.
-pub(crate) fn describe_groups(keys: &[Type], calls: &[AggregateCall], windows: Option<&Window>) -> String {
-    let calls = list(calls.iter().map(|each| call(each, |argument| argument.ty.to_string())), ", ");
-    format!("{calls} by [{}]{}", list(keys.iter().map(Type::to_string), ", "), window(windows))
+/// Expressions whose values are stored, each with its type.
+pub(crate) fn typed(exprs: &[Expr], columns: &[Column]) -> String {
+    list(exprs.iter().map(|expr| format!("{} {}", expression(expr, columns), expr.ty)), ", ")
+}
+
+/// What an aggregate's state holds.
+pub(crate) fn describe_groups(
+    keys: &[Expr],
+    calls: &[AggregateCall],
+    windows: Option<&Window>,
+    columns: &[Column],
+) -> String {
+    let argument = |argument: &Expr| typed(std::slice::from_ref(argument), columns);
+    let calls = list(calls.iter().map(|each| call(each, argument)), ", ");
+    format!("{calls} by [{}]{}", typed(keys, columns), window(windows))
 }
 
 /// One line for each step, indented under the step that it feeds.
@@ -94,7 +105,7 @@ pub(crate) fn lines(plan: &Plan) -> Vec<String> {
     [line(plan)].into_iter().chain(below).collect()
 }
 
-fn line(plan: &Plan) -> String {
+pub(crate) fn line(plan: &Plan) -> String {
     let input = plan.inputs.first().map_or(&[][..], |input| &input.columns);
     let one = |expr: &Expr| expression(expr, input);
     let all = |exprs: &[Expr]| list(exprs.iter().map(one), ", ");
@@ -136,6 +147,7 @@ fn line(plan: &Plan) -> String {
                 Method::Lookup => "stream with table".to_owned(),
                 Method::PrimaryKey => "tables by primary key".to_owned(),
                 Method::ForeignKey => "tables by foreign key".to_owned(),
+                Method::InMemory { .. } => "in memory".to_owned(),
                 Method::Streams { before, after, .. } => {
                     format!("streams from {} to {}", length(-before), length(*after))
                 }

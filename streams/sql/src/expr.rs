@@ -10,7 +10,7 @@ use crate::{
     error::RowError,
     functions::{Arguments, Function},
     types::Type,
-    value::{Value, Values},
+    value::{Scales, Value, Values},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -141,6 +141,11 @@ impl Expr {
         self.ty.size() + self.args.iter().map(Self::size).sum::<usize>()
     }
 
+    /// The same without the parts of its types, which a copy shares.
+    pub fn nodes(&self) -> usize {
+        1 + self.args.iter().map(Self::nodes).sum::<usize>()
+    }
+
     pub fn contains(&self, test: &impl Fn(&Op) -> bool) -> bool {
         test(&self.op) || self.args.iter().any(|arg| arg.contains(test))
     }
@@ -220,12 +225,14 @@ impl Expr {
             }
             Op::Cast => cast::cast(args[0].eval(row)?, &args[0].ty, &self.ty)?,
             Op::TryCast => cast::cast(args[0].eval(row)?, &args[0].ty, &self.ty).unwrap_or_default(),
-            Op::List => Value::List(eval_all(args, row)?.into_iter().collect()),
+            Op::List => Value::list(args.iter().map(|arg| arg.eval(row)))?,
             Op::Field(index) => args[0].eval(row)?.as_list().get(*index).cloned().unwrap_or_default(),
             Op::Call(Call { function, regex }) => {
-                let mut values = SmallVec::<[Value; 3]>::new();
+                let (mut values, mut scales) = (SmallVec::<[Value; 3]>::new(), Scales::default());
                 for arg in args {
-                    values.push(arg.eval(row)?);
+                    let value = arg.eval(row)?;
+                    // Only a call with any number of arguments can hold too much.
+                    values.push(if values.spilled() { scales.weighed(value)? } else { value });
                 }
                 if !function.takes_nulls && values.iter().any(Value::is_null) {
                     return Ok(Value::Null);
@@ -238,9 +245,9 @@ impl Expr {
 
 #[inline]
 pub(crate) fn eval_all(exprs: &[Expr], row: &[Value]) -> Result<Values, RowError> {
-    let mut values = Values::with_capacity(exprs.len());
+    let (mut values, mut scales) = (Values::with_capacity(exprs.len()), Scales::default());
     for expr in exprs {
-        values.push(expr.eval(row)?);
+        values.push(scales.weighed(expr.eval(row)?)?);
     }
     Ok(values)
 }

@@ -42,6 +42,7 @@ mod functions;
 mod limits;
 mod lower;
 mod options;
+mod pairing;
 mod pipeline;
 mod plan;
 mod prune;

@@ -16,6 +16,10 @@ pub(crate) const MAX_STEPS: usize = 100;
 pub(crate) const MAX_COLUMNS: usize = 1000;
 /// The longest name of a stream or table. It also names a store.
 pub(crate) const MAX_NAME_BYTES: usize = 64;
+/// The longest name of anything else. Each row that is written repeats its columns' names.
+pub(crate) const MAX_WORD_BYTES: usize = 255;
+/// The most memory of a computed row or array.
+pub(crate) const MAX_ROW_BYTES: usize = 32 << 20;
 /// The longest text that a function makes.
 pub(crate) const MAX_TEXT_BYTES: usize = 8 << 20;
 /// The most rows that `UNNEST` makes of one.
@@ -26,5 +30,7 @@ pub(crate) const MAX_RANK: u64 = 1000;
 pub(crate) const MAX_HOPS: i64 = 1000;
 /// The largest compiled regular expression.
 pub(crate) const MAX_REGEX_BYTES: usize = 2 << 20;
-/// What a query may hold in order to sort or group.
+/// The most pairs of rows that a query's join tries, beyond one for each row.
+pub(crate) const MAX_PAIRS: usize = 10_000_000;
+/// What a query may hold in order to sort, group or join.
 pub const MAX_QUERY_BYTES: usize = 64 << 20;

@@ -5,30 +5,40 @@ use smallvec::SmallVec;
 use crate::{
     codec::binary::Row,
     error::RowError,
-    expr::eval_all,
+    expr::{Expr, eval_all},
     limits::{MAX_QUERY_BYTES, MAX_UNNESTED_ROWS},
     plan::{Plan, Step},
-    value::{Value, Values, weight},
+    value::{Scales, Value, Values, weight},
 };
 
 pub(crate) type Rows = SmallVec<[Row; 1]>;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Pipeline(Vec<Step>);
 
 impl Pipeline {
-    /// The stateless steps at the top of a plan, if it has any, and the plan beneath them.
-    pub fn of(mut plan: &Plan) -> (Option<Self>, &Plan) {
-        let mut steps = Vec::new();
-        while let Step::Filter(_) | Step::Project(_) | Step::Unnest { .. } = plan.step {
-            let changes_nothing = matches!(&plan.step, Step::Project(exprs) if exprs.len() == plan.inputs[0].columns.len()
-                && exprs.iter().enumerate().all(|(index, expr)| expr.as_column() == Some(index)));
-            if !changes_nothing {
-                steps.insert(0, plan.step.clone());
-            }
-            plan = &plan.inputs[0];
+    /// The stateless steps at the top of a plan, and the plan beneath them.
+    pub fn of(plan: &Plan) -> (Self, &Plan) {
+        let (Step::Filter(_) | Step::Project(_) | Step::Unnest { .. }) = plan.step else {
+            return (Self::default(), plan);
+        };
+        let (mut pipeline, below) = Self::of(&plan.inputs[0]);
+        match &plan.step {
+            Step::Project(exprs) => pipeline.project(exprs, plan.inputs[0].columns.len()),
+            step => pipeline.0.push(step.clone()),
         }
-        ((!steps.is_empty()).then_some(Self(steps)), plan)
+        (pipeline, below)
+    }
+
+    /// Adds a projection of rows with `width` columns, unless it would change nothing.
+    pub fn project(&mut self, exprs: &[Expr], width: usize) {
+        if !exprs.iter().map(Expr::as_column).eq((0..width).map(Some)) {
+            self.0.push(Step::Project(exprs.to_vec()));
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     /// Whether a row can become several.
@@ -36,61 +46,105 @@ impl Pipeline {
         self.0.iter().any(|step| matches!(step, Step::Unnest { .. }))
     }
 
+    /// Whether a row can be left out.
+    pub fn filters(&self) -> bool {
+        self.0.iter().any(|step| matches!(step, Step::Filter(_)))
+    }
+
     /// All the rows, or an error and none.
     pub fn run(&self, row: Values) -> Result<Rows, RowError> {
-        let (mut rows, mut budget) =
-            (Rows::new(), Budget { rows: MAX_UNNESTED_ROWS, bytes: MAX_QUERY_BYTES });
-        run(&self.0, row, &mut rows, &mut budget).map(|()| rows)
+        self.run_into(row, |row| Row(std::mem::take(row)))
+    }
+
+    /// The one row of a pipeline that does not multiply, unless it is left out.
+    pub fn run_once(&self, row: &Row) -> Result<Option<Row>, RowError> {
+        self.run(row.0.clone()).map(|mut rows| rows.pop())
+    }
+
+    /// What `make` makes of each row, which it may take apart.
+    #[inline]
+    pub fn run_into<T>(
+        &self,
+        mut row: Values,
+        make: impl Fn(&mut Values) -> T,
+    ) -> Result<SmallVec<[T; 1]>, RowError> {
+        let mut run = Run { out: SmallVec::new(), make, rows: MAX_UNNESTED_ROWS, bytes: MAX_QUERY_BYTES };
+        run.steps(&self.0, &mut row).map(|()| run.out)
     }
 
     /// What the projections make of a row that is mostly unknown, with null for whatever fails.
     pub fn project_partly(&self, row: Values) -> Values {
         self.0.iter().fold(row, |row, step| match step {
-            Step::Project(exprs) => exprs.iter().map(|expr| expr.eval(&row).unwrap_or_default()).collect(),
+            Step::Project(exprs) => {
+                let mut scales = Scales::default();
+                let value = |expr: &Expr| expr.eval(&row).and_then(|value| scales.weighed(value));
+                exprs.iter().map(value).map(Result::unwrap_or_default).collect()
+            }
             _ => row,
         })
     }
 }
 
-/// What may still be made of one row.
-struct Budget {
+/// What has been made of one row, and how much more may be.
+struct Run<T, F> {
+    out: SmallVec<[T; 1]>,
+    make: F,
     rows: usize,
     bytes: usize,
 }
 
-fn run(steps: &[Step], mut row: Values, out: &mut Rows, budget: &mut Budget) -> Result<(), RowError> {
-    for (index, step) in steps.iter().enumerate() {
-        match step {
-            Step::Filter(condition) if !condition.holds(&row)? => return Ok(()),
-            Step::Project(exprs) => row = eval_all(exprs, &row)?,
-            Step::Unnest { array, kept, outer } => {
-                let array = array.eval(&row)?;
-                let elements =
-                    if *outer && array.as_list().is_empty() { &[Value::Null] } else { array.as_list() };
-                budget.rows = budget.rows.checked_sub(elements.len()).ok_or_else(|| {
-                    RowError::new(format_args!("UNNEST makes more than {MAX_UNNESTED_ROWS} rows of one"))
-                })?;
-                out.reserve(elements.len());
-                for element in elements {
-                    let mut next = Values::with_capacity(kept.len() + 1);
-                    kept.iter().for_each(|&column| next.push(row[column].clone()));
-                    next.push(element.clone());
-                    match &steps[index + 1..] {
-                        // Such a row needs no memory of its own, so it is not weighed.
-                        [] if kept.len() < 2 => out.push(Row(next)),
-                        rest => run(rest, next, out, budget)?,
-                    }
+impl<T, F: Fn(&mut Values) -> T> Run<T, F> {
+    fn steps(&mut self, steps: &[Step], row: &mut Values) -> Result<(), RowError> {
+        for (index, step) in steps.iter().enumerate() {
+            match step {
+                Step::Filter(condition) if !condition.holds(row)? => return Ok(()),
+                Step::Project(exprs) => *row = eval_all(exprs, row)?,
+                Step::Unnest { array, kept, outer } => {
+                    let array = array.eval(row)?;
+                    let elements =
+                        if *outer && array.as_list().is_empty() { &[Value::Null] } else { array.as_list() };
+                    return self.unnest(elements, kept, row, &steps[index + 1..]);
                 }
-                return Ok(());
+                _ => {}
             }
-            _ => {}
         }
+        if self.rows < MAX_UNNESTED_ROWS {
+            return self.emit_unnested(row);
+        }
+        self.out.push((self.make)(row));
+        Ok(())
     }
-    if budget.rows < MAX_UNNESTED_ROWS {
-        budget.bytes = budget.bytes.checked_sub(weight(&row)).ok_or_else(|| {
+
+    fn unnest(
+        &mut self,
+        elements: &[Value],
+        kept: &[usize],
+        row: &[Value],
+        rest: &[Step],
+    ) -> Result<(), RowError> {
+        self.rows = self.rows.checked_sub(elements.len()).ok_or_else(|| {
+            RowError::new(format_args!("UNNEST makes more than {MAX_UNNESTED_ROWS} rows of one"))
+        })?;
+        self.out.reserve(elements.len());
+        let mut next = Values::new();
+        for element in elements {
+            next.clear();
+            kept.iter().for_each(|&column| next.push(row[column].clone()));
+            next.push(element.clone());
+            match rest {
+                [] => self.emit_unnested(&mut next)?,
+                _ => self.steps(rest, &mut next)?,
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn emit_unnested(&mut self, row: &mut Values) -> Result<(), RowError> {
+        self.bytes = self.bytes.checked_sub(weight(row)).ok_or_else(|| {
             RowError::new(format_args!("UNNEST makes more than {} MiB of one row", MAX_QUERY_BYTES >> 20))
         })?;
+        self.out.push((self.make)(row));
+        Ok(())
     }
-    out.push(Row(row));
-    Ok(())
 }

@@ -103,6 +103,10 @@ pub(crate) enum Method {
         before: i64,
         after: i64,
     },
+    /// In a query, which first reads all the right rows.
+    InMemory {
+        right_key: Vec<Expr>,
+    },
 }
 
 /// Whose rows are kept without a match.
@@ -172,6 +176,10 @@ impl Plan {
 
     pub fn column(&self, index: usize) -> Expr {
         Expr::column(index, &self.columns[index].ty)
+    }
+
+    pub fn all_columns(&self) -> Vec<Expr> {
+        (0..self.columns.len()).map(|index| self.column(index)).collect()
     }
 
     pub fn named_columns(&self) -> Vec<(String, Expr)> {

@@ -57,7 +57,9 @@ fn narrow(plan: &mut Plan, mut wanted: Vec<bool>) -> Vec<bool> {
         Step::Join(join) => {
             join.condition.iter().for_each(|condition| condition.mark_columns(&mut wanted));
             let right_key = match &mut join.method {
-                Method::Streams { right_key, .. } => right_key.iter_mut().collect(),
+                Method::Streams { right_key, .. } | Method::InMemory { right_key } => {
+                    right_key.iter_mut().collect()
+                }
                 _ => Vec::new(),
             };
             let right = narrow_for(&mut inputs[1], wanted.split_off(input_width), right_key);

@@ -1,6 +1,6 @@
 //! Keeping rows in order, for `row_number()` and `ORDER BY`.
 
-use std::cmp::Ordering;
+use std::{cmp::Ordering, rc::Rc};
 
 use logmill_record::{Encoded, Serde, SerdeError};
 
@@ -8,7 +8,7 @@ use crate::{
     codec::binary::{self, Reader, Row, put_number, put_values},
     error::RowError,
     expr::Expr,
-    value::{Value, Values},
+    value::{Scales, Value, Values},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -24,7 +24,12 @@ pub(crate) struct Order(pub Vec<SortKey>);
 
 impl Order {
     pub fn entry(&self, row: &[Value]) -> Result<Values, RowError> {
-        self.0.iter().map(|key| key.expr.eval(row)).chain(row.iter().cloned().map(Ok)).collect()
+        let mut scales = Scales::default();
+        self.0
+            .iter()
+            .map(|key| scales.weighed(key.expr.eval(row)?))
+            .chain(row.iter().cloned().map(Ok))
+            .collect()
     }
 
     /// The row of the entry at this place, and then its number.
@@ -41,23 +46,63 @@ impl Order {
     }
 }
 
-/// The entries of one partition, in order.
+/// A run is split when it has twice this many entries.
+const RUN: usize = 128;
+
+/// The entries of one partition, in order. They are in runs, so that a change moves and copies only a few.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Ranked(pub Vec<Values>);
+pub(crate) struct Ranked {
+    /// None is empty.
+    runs: Vec<Rc<Vec<Values>>>,
+    count: usize,
+}
 
 impl Ranked {
+    pub fn entries(&self) -> impl DoubleEndedIterator<Item = &Values> {
+        self.runs.iter().flat_map(|run| run.iter())
+    }
+
+    /// The first run that does not end before an entry, or else the last.
+    fn run_of(&self, order: &Order, entry: &[Value]) -> usize {
+        let before = self.runs.partition_point(|run| order.compare(&run[run.len() - 1], entry).is_lt());
+        before.min(self.runs.len().saturating_sub(1))
+    }
+
     /// Adds an entry, and keeps the first `keep`.
-    pub fn insert(&mut self, order: &Order, entry: Values, keep: usize) {
-        let place = self.0.partition_point(|other| order.compare(other, &entry).is_le());
-        if place < keep {
-            self.0.truncate(keep - 1);
-            self.0.insert(place, entry);
+    pub fn insert(&mut self, order: &Order, entry: &[Value], keep: usize) {
+        if self.count >= keep {
+            if self.entries().next_back().is_none_or(|last| order.compare(last, entry).is_le()) {
+                return;
+            }
+            let last = self.runs.len() - 1;
+            self.remove_at(last, self.runs[last].len() - 1);
+        }
+        let index = self.run_of(order, entry);
+        if self.runs.is_empty() {
+            self.runs.push(Rc::default());
+        }
+        let run = Rc::make_mut(&mut self.runs[index]);
+        run.insert(run.partition_point(|other| order.compare(other, entry).is_le()), entry.into());
+        self.count += 1;
+        if run.len() == 2 * RUN {
+            let half = run.split_off(RUN);
+            self.runs.insert(index + 1, half.into());
         }
     }
 
     pub fn remove(&mut self, order: &Order, entry: &[Value]) {
-        if let Ok(place) = self.0.binary_search_by(|other| order.compare(other, entry)) {
-            self.0.remove(place);
+        let index = self.run_of(order, entry);
+        let found = self.runs.get(index).map(|run| run.binary_search_by(|other| order.compare(other, entry)));
+        if let Some(Ok(place)) = found {
+            self.remove_at(index, place);
+        }
+    }
+
+    fn remove_at(&mut self, run: usize, place: usize) {
+        Rc::make_mut(&mut self.runs[run]).remove(place);
+        self.count -= 1;
+        if self.runs[run].is_empty() {
+            self.runs.remove(run);
         }
     }
 }
@@ -65,12 +110,16 @@ impl Ranked {
 impl Serde for Ranked {
     fn encode(&self, out: &mut Vec<u8>) -> Result<Encoded, SerdeError> {
         binary::encode(out, |out| {
-            put_number(out, self.0.len() as u64);
-            self.0.iter().for_each(|entry| put_values(out, entry));
+            put_number(out, self.count as u64);
+            self.entries().for_each(|entry| put_values(out, entry));
         })
     }
 
     fn decode(bytes: Option<&[u8]>) -> Result<Self, SerdeError> {
-        binary::decode(bytes, |reader| reader.list(Reader::values::<Values>).map(Self))
+        let entries: Vec<Values> = binary::decode(bytes, |reader| reader.list(Reader::values::<Values>))?;
+        Ok(Self {
+            runs: entries.chunks(RUN).map(|run| Rc::new(run.to_vec())).collect(),
+            count: entries.len(),
+        })
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::{
     action::Action,
-    bind::bind_query,
+    bind::{Purpose, bind_query},
     catalog::{Catalog, Definition},
     create::{Create, create},
     error::{Place, SqlError},
@@ -46,7 +46,7 @@ pub fn prepare_job(
 fn job(mut statement: Statement, name: &str, replace: bool, catalog: &Catalog) -> Result<Create, SqlError> {
     let (at, mut is_bare) = (statement.at, false);
     if let Body::Query(query) = &statement.body {
-        let kind = bind_query(&query.query, catalog)?.kind().word().to_uppercase();
+        let kind = bind_query(&query.query, catalog, Purpose::Job)?.kind().word().to_uppercase();
         let whole = format!("CREATE {kind} \"{}\" AS {}", name.replace('"', "\"\""), statement.text);
         statement = parse(&whole).map_err(|error| at.error(error.message()))?.remove(0);
         is_bare = true;

@@ -1,6 +1,6 @@
 //! SQL types, and the conversions that happen without being asked for.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -28,7 +28,7 @@ pub(crate) enum Type {
     Interval,
     Json,
     Array(Box<Type>),
-    Struct(Vec<Column>),
+    Struct(Arc<[Column]>),
 }
 
 /// A column, or a field of a struct.
@@ -101,6 +101,15 @@ impl Type {
         }
     }
 
+    /// How many arrays and structs its innermost part is in.
+    pub fn depth(&self) -> usize {
+        match self {
+            Self::Array(element) => 1 + element.depth(),
+            Self::Struct(fields) => 1 + fields.iter().map(|field| field.ty.depth()).max().unwrap_or(0),
+            _ => 0,
+        }
+    }
+
     /// The type that both widen to.
     pub fn common(&self, other: &Self) -> Option<Self> {
         Some(match (self, other) {
@@ -115,7 +124,7 @@ impl Type {
                 let field = |(a, b): (&Column, &Column)| {
                     Some(Column::new(&a.name, a.ty.common(&b.ty).filter(|_| same_name(&a.name, &b.name))?))
                 };
-                Self::Struct(a.iter().zip(b).map(field).collect::<Option<_>>()?)
+                Self::Struct(a.iter().zip(&**b).map(field).collect::<Option<_>>()?)
             }
             _ => return None,
         })
@@ -128,7 +137,7 @@ impl Type {
             (Self::Array(a), Self::Array(b)) => a.casts_to(b),
             (Self::Struct(a), Self::Struct(b)) => {
                 a.len() == b.len()
-                    && a.iter().zip(b).all(|(a, b)| same_name(&a.name, &b.name) && a.ty.casts_to(&b.ty))
+                    && a.iter().zip(&**b).all(|(a, b)| same_name(&a.name, &b.name) && a.ty.casts_to(&b.ty))
             }
             (Self::Boolean, number) | (number, Self::Boolean) if number.is_integer() => true,
             _ => self.common(to).is_some(),

@@ -6,7 +6,11 @@ use rust_decimal::Decimal;
 use smallvec::SmallVec;
 use smol_str::SmolStr;
 
-use crate::{error::RowError, limits::MAX_TEXT_BYTES, time::Interval};
+use crate::{
+    error::RowError,
+    limits::{MAX_ROW_BYTES, MAX_TEXT_BYTES},
+    time::Interval,
+};
 
 /// The values of a row, by position.
 pub(crate) type Values = SmallVec<[Value; 2]>;
@@ -28,7 +32,7 @@ pub(crate) enum Value {
     Date(i64),
     Interval(Interval),
     /// Valid JSON with no white space.
-    Json(SmolStr),
+    Json(Arc<str>),
     /// An array's elements or a struct's fields.
     List(Arc<[Value]>),
     #[default]
@@ -67,6 +71,16 @@ impl Value {
         Self::Text(SmolStr::new(text))
     }
 
+    /// An array or struct, unless it is too large.
+    #[inline]
+    pub fn list(values: impl Iterator<Item = Result<Self, RowError>>) -> Result<Self, RowError> {
+        let (mut list, mut scales) = (Vec::with_capacity(16), Scales::default());
+        for value in values {
+            list.push(scales.weighed(value?)?);
+        }
+        Ok(Self::List(list.into()))
+    }
+
     /// Refuses to make a text of this length if it is too long.
     pub fn check_length(bytes: usize) -> Result<(), RowError> {
         if bytes > MAX_TEXT_BYTES {
@@ -91,7 +105,11 @@ impl Value {
     /// The text of a `TEXT` or `JSON`.
     #[inline]
     pub fn as_str(&self) -> &str {
-        if let Self::Text(text) | Self::Json(text) = self { text } else { "" }
+        match self {
+            Self::Text(text) => text,
+            Self::Json(text) => text,
+            _ => "",
+        }
     }
 
     /// The number of an integer, or the milliseconds of a `TIMESTAMP` or `DATE`.
@@ -121,12 +139,38 @@ impl Value {
         if let Self::List(values) = self { values } else { &[] }
     }
 
-    /// About how much memory it takes.
+    /// About how much memory it would take if it shared nothing, as when it is written out.
+    #[inline]
     pub fn weight(&self) -> usize {
-        size_of::<Self>() + self.as_bytes().len() + weight(self.as_list())
+        size_of::<Self>()
+            + match self {
+                Self::Text(text) => text.len(),
+                Self::Json(text) => text.len(),
+                Self::Bytes(bytes) => bytes.len(),
+                Self::List(values) => weight(values),
+                _ => 0,
+            }
     }
 }
 
+#[inline]
 pub(crate) fn weight(values: &[Value]) -> usize {
     values.iter().map(Value::weight).sum()
+}
+
+/// Adds up the values of one row or array as they are made, and refuses the one that is too much.
+#[derive(Default)]
+pub(crate) struct Scales(usize);
+
+impl Scales {
+    #[inline]
+    pub fn weighed(&mut self, value: Value) -> Result<Value, RowError> {
+        self.0 += value.weight();
+        if self.0 <= MAX_ROW_BYTES { Ok(value) } else { Err(too_heavy()) }
+    }
+}
+
+#[cold]
+fn too_heavy() -> RowError {
+    RowError::new(format_args!("a row or array would take over {} MiB", MAX_ROW_BYTES >> 20))
 }

@@ -4,7 +4,7 @@ use super::Bound;
 use crate::{
     error::Place,
     expr::{Comparison, Expr, Op},
-    limits::MAX_EXPRESSION_PARTS,
+    limits::{MAX_BRACKETS, MAX_EXPRESSION_PARTS},
     types::Type,
     value::Value,
 };
@@ -20,6 +20,9 @@ pub(super) fn node(op: Op, args: Vec<Expr>, ty: Type, at: Place) -> Bound<Expr> 
     let expr = Expr::new(op, args, ty);
     if expr.size() > MAX_EXPRESSION_PARTS {
         return Err(at.error(format!("the expression has more than {MAX_EXPRESSION_PARTS} parts")));
+    }
+    if expr.op == Op::List && expr.ty.depth() > MAX_BRACKETS {
+        return Err(at.error(format!("the type is nested more than {MAX_BRACKETS} deep")));
     }
     let constant = expr.args.iter().all(|arg| arg.as_literal().is_some());
     Ok(match constant.then(|| expr.eval(&[])) {

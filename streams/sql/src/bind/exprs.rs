@@ -15,7 +15,7 @@ use crate::{
     error::Place,
     expr::{Comparison, Expr, Op},
     limits::MAX_DEPTH,
-    syntax::bind_type,
+    syntax::{bind_type, check_word},
     types::{Column, Type, same_name},
     value::Value,
 };
@@ -136,7 +136,7 @@ impl<'a> Binder<'a> {
             }
             E::Between { expr, negated, low, high } => {
                 let tested = self.bind(expr)?;
-                let low = compare(Comparison::AtLeast, tested.clone(), self.bind(low)?, at)?;
+                let low = compare(Comparison::AtLeast, self.scope.copy(&tested, at)?, self.bind(low)?, at)?;
                 let high = compare(Comparison::AtMost, tested, self.bind(high)?, at)?;
                 negated_if(*negated, node(Op::And, vec![low, high], Type::Boolean, at)?, at)
             }
@@ -262,7 +262,9 @@ impl<'a> Binder<'a> {
     ) -> Bound<Expr> {
         let operand = operand.map(|operand| self.bind(operand)).transpose()?;
         let condition = |arm: &ast::CaseWhen| match &operand {
-            Some(operand) => compare(Comparison::Equal, operand.clone(), self.bind(&arm.condition)?, at),
+            Some(operand) => {
+                compare(Comparison::Equal, self.scope.copy(operand, at)?, self.bind(&arm.condition)?, at)
+            }
             None => self.condition(&arm.condition),
         };
         let conditions = arms.iter().map(condition).collect::<Bound<Vec<_>>>()?;
@@ -272,6 +274,7 @@ impl<'a> Binder<'a> {
     }
 
     fn structure(&mut self, written: &[ast::DictionaryField], at: Place) -> Bound<Expr> {
+        written.iter().try_for_each(|field| check_word(&field.key.value, at))?;
         let values = self.all(written.iter().map(|field| &*field.value))?;
         let fields =
             written.iter().zip(&values).map(|(field, value)| Column::new(&field.key.value, value.ty.clone()));
@@ -280,7 +283,7 @@ impl<'a> Binder<'a> {
         {
             return Err(at.error("two fields have the same name"));
         }
-        node(Op::List, values, Type::Struct(fields), at)
+        node(Op::List, values, Type::Struct(fields.into()), at)
     }
 
     /// A column, perhaps after its table, and then fields of it.
@@ -298,7 +301,9 @@ impl<'a> Binder<'a> {
         }
         let alias = self.aliases.iter().find(|(alias, _)| same_name(alias, &name.value));
         let column = match alias {
-            Some((_, expr)) if table.is_none() && !self.scope.has(name) => expr.clone(),
+            Some((_, expr)) if table.is_none() && !self.scope.has(name) => {
+                self.scope.copy(expr, name.span.into())?
+            }
             _ => self.scope.fields[self.scope.find(table, name)?].expr.clone(),
         };
         fields.iter().try_fold(column, |of, name| field(of, name))

@@ -88,7 +88,7 @@ impl Planner<'_> {
     ) -> Bound<Source> {
         let (plan, scope) = match right {
             TableFactor::UNNEST { .. } => unnest(left, right, outer, on, at)?,
-            _ => join(left, self.factor(right, at)?, outer, on)?,
+            _ => join(left, self.factor(right, at)?, outer, on, self.purpose)?,
         };
         Ok((check_size(plan, at)?, scope))
     }

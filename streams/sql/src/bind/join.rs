@@ -3,7 +3,7 @@
 use sqlparser::ast::JoinConstraint;
 
 use super::{
-    Bound,
+    Bound, Purpose,
     coercion::{self, compare},
     exprs::Binder,
     from::Source,
@@ -11,7 +11,7 @@ use super::{
     scope::{Field, Scope, Visibility},
 };
 use crate::{
-    catalog::Kind,
+    catalog::{Kind, Lookup},
     error::Place,
     expr::{Comparison, Expr, Op},
     plan::{Join, Method, Plan, Sides, Step},
@@ -32,6 +32,7 @@ pub(super) fn join(
     (right, right_scope): Source,
     outer: Outer,
     on: &JoinConstraint,
+    purpose: Purpose,
 ) -> Bound<Source> {
     let (mut at, width) = (right.at, left.columns.len());
     if let Some(twice) =
@@ -54,6 +55,7 @@ pub(super) fn join(
         Outer::Left | Outer::Right => Sides::Left,
         Outer::Both => Sides::Full,
     };
+    let choose = if purpose == Purpose::Job { choose } else { choose_for_query };
     let as_written = choose(&left, &right, sides, conditions.clone(), at);
     let reversed = || {
         choose(
@@ -66,10 +68,10 @@ pub(super) fn join(
     };
     let (join, exchange) = match (as_written, outer) {
         (_, Outer::Right) => (reversed()?, true),
-        (Err(_), Outer::Neither) if left.kind() != right.kind() && right.kind() == Kind::Stream => {
+        (_, Outer::Neither) if left.kind() != right.kind() && right.kind() == Kind::Stream => {
             (reversed()?, true)
         }
-        (Err(error), Outer::Neither) => (reversed().map_err(|_| error)?, true),
+        (Err(error), Outer::Neither) if purpose == Purpose::Job => (reversed().map_err(|_| error)?, true),
         (chosen, _) => (chosen?, false),
     };
     let mut inputs = vec![left, right];
@@ -111,7 +113,7 @@ fn bind_condition(
         });
     }
     fields.extend(left.fields.into_iter().chain(right.fields));
-    let scope = Scope { fields, window: left.window.or(right.window) };
+    let scope = Scope { fields, window: left.window.or(right.window), copied: left.copied };
     match on {
         JoinConstraint::On(written) => {
             *at = place_of(written);
@@ -132,6 +134,30 @@ fn across(condition: &Expr, width: usize) -> Option<(Expr, Comparison, Expr)> {
     };
     let (left, comparison, right) = ways.into_iter().find(splits)?;
     Some((left.clone(), comparison, right.clone().renumbered(|index| index - width)))
+}
+
+fn choose_for_query(
+    left: &Plan,
+    right: &Plan,
+    sides: Sides,
+    conditions: Vec<Expr>,
+    at: Place,
+) -> Bound<Join> {
+    if left.kind() == Kind::Stream
+        && right.relations().any(|table| matches!(table.lookup, Lookup::History(_)))
+    {
+        return Err(at.error("a query cannot join a table's history; put it in CREATE STREAM ... AS"));
+    }
+    let (mut left_key, mut right_key, mut rest) = (Vec::new(), Vec::new(), Vec::new());
+    for condition in conditions {
+        if let Some((a, Comparison::Equal, b)) = across(&condition, left.columns.len()) {
+            left_key.push(a);
+            right_key.push(b);
+        } else {
+            rest.push(condition);
+        }
+    }
+    Ok(Join { method: Method::InMemory { right_key }, sides, left_key, condition: Expr::all(rest) })
 }
 
 fn choose(left: &Plan, right: &Plan, sides: Sides, mut conditions: Vec<Expr>, at: Place) -> Bound<Join> {

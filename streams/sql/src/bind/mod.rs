@@ -12,7 +12,11 @@ mod select;
 
 use sqlparser::ast;
 
-pub(crate) use self::{coercion::assign, exprs::bind_constant, select::bind_query};
+pub(crate) use self::{
+    coercion::assign,
+    exprs::bind_constant,
+    select::{Purpose, bind_query},
+};
 use crate::{
     error::{Place, SqlError},
     limits::MAX_DEPTH,

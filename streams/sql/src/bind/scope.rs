@@ -1,11 +1,14 @@
 //! The columns that an expression can name.
 
+use std::cell::Cell;
+
 use sqlparser::ast::Ident;
 
 use super::Bound;
 use crate::{
     error::Place,
     expr::Expr,
+    limits::MAX_EXPRESSION_PARTS,
     plan::{Plan, Window},
     types::same_name,
 };
@@ -15,6 +18,8 @@ pub(super) struct Scope {
     pub fields: Vec<Field>,
     /// The windows that `window_start` and `window_end` stand for, until they are grouped by.
     pub window: Option<(Window, Place)>,
+    /// How many parts of expressions have been written out again.
+    pub copied: Cell<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -41,7 +46,18 @@ impl Scope {
             let visibility = if index < shown { Visibility::Everywhere } else { Visibility::ByName };
             Field { table: table.to_owned(), name, expr, visibility }
         };
-        Self { fields: plan.named_columns().into_iter().enumerate().map(field).collect(), window: None }
+        Self { fields: plan.named_columns().into_iter().enumerate().map(field).collect(), ..Self::default() }
+    }
+
+    /// Repeats an expression. A few tokens can ask for very many copies, so they are counted before they are made.
+    pub fn copy(&self, expr: &Expr, at: Place) -> Bound<Expr> {
+        self.copied.update(|copied| copied + expr.nodes());
+        if self.copied.get() > MAX_EXPRESSION_PARTS {
+            return Err(at.error(format!(
+                "aliases, BETWEEN and CASE repeat more than {MAX_EXPRESSION_PARTS} parts; compute them in a subquery"
+            )));
+        }
+        Ok(expr.clone())
     }
 
     pub fn has_table(&self, table: &str) -> bool {

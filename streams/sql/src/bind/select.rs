@@ -24,8 +24,17 @@ use crate::{
 
 type Named = Vec<(String, Expr)>;
 
+/// What a plan is for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    Job,
+    /// Its inputs end, so any two can be joined.
+    Query,
+}
+
 pub(super) struct Planner<'a> {
     pub catalog: &'a Catalog,
+    pub purpose: Purpose,
     /// The `WITH` queries in sight, innermost last.
     pub common: Vec<(String, Plan)>,
     /// How many steps have been made by copying those.
@@ -33,8 +42,8 @@ pub(super) struct Planner<'a> {
     depth: usize,
 }
 
-pub(crate) fn bind_query(query: &ast::Query, catalog: &Catalog) -> Bound<Plan> {
-    Planner { catalog, common: Vec::new(), copied: 0, depth: 0 }.query(query)
+pub(crate) fn bind_query(query: &ast::Query, catalog: &Catalog, purpose: Purpose) -> Bound<Plan> {
+    Planner { catalog, purpose, common: Vec::new(), copied: 0, depth: 0 }.query(query)
 }
 
 pub(super) fn check_size(plan: Plan, at: Place) -> Bound<Plan> {
@@ -311,15 +320,17 @@ fn ordinal(written: &ast::Expr, count: usize) -> Bound<Option<usize>> {
 }
 
 fn bind_keys(group_by: &ast::GroupByExpr, named: &Named, scope: &Scope, at: Place) -> Bound<Vec<Expr>> {
+    const OF_BOUNDS: &str =
+        "grouping by a function of a window's bounds is not supported; group by window_start, or window_end";
     let is_computed = |expr: &Expr| expr.contains(&|op| matches!(op, Op::Aggregate(_) | Op::Rank));
     let written = match group_by {
         ast::GroupByExpr::All(modifiers) if modifiers.is_empty() => {
-            return Ok(named
-                .iter()
-                .map(|(_, expr)| expr)
-                .filter(|expr| !is_computed(expr))
-                .cloned()
-                .collect());
+            let keys = named.iter().map(|(_, expr)| expr).filter(|expr| !is_computed(expr));
+            let mut bounds = keys.clone().filter(|key| key.uses_window()).peekable();
+            if bounds.peek().is_some() && bounds.all(|key| !key.args.is_empty()) {
+                return Err(at.error(OF_BOUNDS));
+            }
+            return Ok(keys.cloned().collect());
         }
         ast::GroupByExpr::Expressions(written, modifiers) if modifiers.is_empty() => written,
         _ => return Err(at.unsupported("ROLLUP, CUBE or GROUPING SETS")),
@@ -333,10 +344,9 @@ fn bind_keys(group_by: &ast::GroupByExpr, named: &Named, scope: &Scope, at: Plac
         if is_computed(&key) {
             return Err(place_of(written).error("an aggregate is not allowed in GROUP BY"));
         }
-        place_of(written).refuse(&[(
-            key.uses_window() && !key.args.is_empty(),
-            "grouping by a function of a window's bounds",
-        )])?;
+        if key.uses_window() && !key.args.is_empty() {
+            return Err(place_of(written).error(OF_BOUNDS));
+        }
         if !keys.contains(&key) {
             keys.push(key);
         }
@@ -414,7 +424,7 @@ fn sort_and_limit(
 }
 
 fn distinct(plan: Plan) -> Plan {
-    let (keys, at) = ((0..plan.columns.len()).map(|index| plan.column(index)).collect(), plan.at);
+    let (keys, at) = (plan.all_columns(), plan.at);
     plan.then(Step::Aggregate { keys, calls: Vec::new(), window: None }, None, at)
 }
 
@@ -437,13 +447,19 @@ fn union(left: Plan, right: Plan) -> Bound<Plan> {
         Ok(Column::new(&a.name, ty))
     };
     let columns = left.columns.iter().zip(&right.columns).map(common).collect::<Bound<Vec<_>>>()?;
-    let fit = |side: Plan| {
+    let fit = |(side, is_fitted): (Plan, bool)| {
         let cast = |(index, column): (usize, &Column)| {
             Ok((column.name.clone(), coercion::widen(side.column(index), &column.ty, at)?))
         };
-        let named = columns.iter().enumerate().map(cast).collect::<Bound<_>>()?;
-        Ok(side.project(named))
+        let named: Named = columns.iter().enumerate().map(cast).collect::<Bound<_>>()?;
+        let unchanged = is_fitted && named.iter().all(|(_, expr)| expr.as_column().is_some());
+        Ok(if unchanged { side } else { side.project(named) })
     };
-    let inputs = [left, right].into_iter().map(fit).collect::<Bound<_>>()?;
+    // A run of unions is one step. Over tables, each step has a store, and wraps the keys once more.
+    let earlier = match left.step {
+        Step::Union => left.inputs.into_iter().map(|input| (input, true)).collect(),
+        _ => vec![(left, false)],
+    };
+    let inputs = earlier.into_iter().chain([(right, false)]).map(fit).collect::<Bound<_>>()?;
     Ok(Plan { step: Step::Union, inputs, columns, at })
 }

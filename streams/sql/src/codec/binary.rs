@@ -44,6 +44,7 @@ pub(crate) fn decode<T>(
         .ok_or_else(|| SerdeError::new("a stored SQL row is damaged"))
 }
 
+#[inline]
 pub(crate) fn put_number(out: &mut Vec<u8>, number: impl Into<i128>) {
     let number = number.into();
     let mut bits = ((number << 1) ^ (number >> 127)) as u128;
@@ -93,10 +94,12 @@ pub(crate) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
+    #[inline]
     pub fn byte(&mut self) -> Option<u8> {
         self.rest.split_off_first().copied()
     }
 
+    #[inline]
     pub fn number<T: TryFrom<i128>>(&mut self) -> Option<T> {
         let mut bits = 0;
         for shift in (0..128).step_by(7) {

@@ -116,7 +116,7 @@ pub(crate) fn read_value(json: &str, ty: &Type) -> Result<Value, RowError> {
         },
         (Some(b'[' | b'{'), Type::Text) => Ok(Value::text(compact(json))),
         (Some(b'['), Type::Array(element)) => {
-            elements(json)?.map(|json| read_value(json, element)).collect::<Result<_, _>>().map(Value::List)
+            Value::list(elements(json)?.map(|json| read_value(json, element)))
         }
         (Some(b'{'), Type::Struct(fields)) => {
             let mut values = vec![Value::Null; fields.len()];
@@ -157,7 +157,9 @@ pub(crate) fn write_string(out: &mut String, text: &str) {
     if text.bytes().any(|byte| byte < b' ' || byte == b'"' || byte == b'\\') {
         let _ = write!(out, "{}", serde_json::Value::from(text));
     } else {
-        out.extend(["\"", text, "\""]);
+        out.push('"');
+        out.push_str(text);
+        out.push('"');
     }
 }
 

@@ -2,8 +2,10 @@
 //!
 //! A key of one column is its text, or the byte 0xff for null, which no text has. Any other is a JSON array.
 
+use std::hash::{Hash, Hasher};
+
 use logmill_record::{Encoded, Format, Serde, SerdeError};
-use smallvec::{SmallVec, smallvec};
+use smallvec::smallvec;
 
 use super::json;
 use crate::{
@@ -16,32 +18,58 @@ use crate::{
 
 const NULL: &[u8] = &[0xff];
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Key(SmallVec<[u8; 24]>);
+const INLINE_BYTES: usize = 30;
+
+/// Inline if it fits, and padded with zeros, so that it is hashed and compared without a branch on its length.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Key {
+    Inline(u8, [u8; INLINE_BYTES]),
+    Boxed(Box<[u8]>),
+}
+
+impl Hash for Key {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match self {
+            Self::Inline(_, bytes) => state.write(bytes),
+            Self::Boxed(bytes) => state.write(bytes),
+        }
+    }
+}
 
 impl Key {
     #[inline]
     pub fn from_bytes(bytes: &[u8]) -> Self {
-        Self(SmallVec::from_slice(bytes))
+        let mut inline = [0; INLINE_BYTES];
+        let Some(start) = inline.get_mut(..bytes.len()) else { return Self::Boxed(bytes.into()) };
+        start.copy_from_slice(bytes);
+        Self::Inline(bytes.len() as u8, inline)
     }
 
     #[inline]
     pub fn bytes(&self) -> &[u8] {
-        &self.0
+        match self {
+            Self::Inline(length, bytes) => &bytes[..usize::from(*length)],
+            Self::Boxed(bytes) => bytes,
+        }
     }
 
     #[inline]
     pub fn new(values: &[Value], types: &[Type]) -> Self {
-        match (values, types) {
-            ([Value::Text(text)], _) => Self::from_bytes(text.as_bytes()),
-            ([Value::Null], _) => Self::from_bytes(NULL),
-            ([value], [ty]) => Self::from_bytes(cast::to_text(value, ty).as_bytes()),
-            _ => {
-                let mut out = String::new();
-                json::write_array(&mut out, values.iter().zip(types));
-                Self::from_bytes(out.as_bytes())
-            }
+        match values {
+            [Value::Text(text)] => Self::from_bytes(text.as_bytes()),
+            _ => Self::written(values, types),
         }
+    }
+
+    fn written(values: &[Value], types: &[Type]) -> Self {
+        let mut out = String::with_capacity(INLINE_BYTES);
+        match (values, types) {
+            ([Value::Null], _) => return Self::from_bytes(NULL),
+            ([value], [ty]) => cast::write_text(&mut out, value, ty),
+            _ => json::write_array(&mut out, values.iter().zip(types)),
+        }
+        Self::from_bytes(out.as_bytes())
     }
 
     /// A key that no row has, not even the group of nulls.
@@ -60,13 +88,18 @@ impl Key {
         if matches!(types, [Type::Text]) {
             Ok(self)
         } else {
-            Ok(Self::new(&read_key(&self.0, types)?, types))
+            Ok(Self::new(&read_key(self.bytes(), types)?, types))
         }
     }
 
     /// The key of one of several rows that come from the row with this key.
     pub fn numbered(&self, number: usize) -> Self {
-        let own = str::from_utf8(&self.0).map_or(Value::Null, Value::text);
+        let own = match str::from_utf8(self.bytes()) {
+            Ok(text) => Value::text(text),
+            Err(_) if self.bytes() == NULL => Value::Null,
+            // In brackets, so that it is no text's key.
+            Err(_) => Value::List([Value::Bytes(self.bytes().into())].into()),
+        };
         Self::new(&[own, Value::Int(number as i64)], &[Type::Text, Type::BigInt])
     }
 }
@@ -75,7 +108,7 @@ pub(crate) fn read_key(bytes: &[u8], types: &[Type]) -> Result<Values, RowError>
     let text = || str::from_utf8(bytes).map_err(|_| RowError::new("the key is not UTF-8"));
     match types {
         [_] if bytes == NULL => Ok(smallvec![Value::Null]),
-        [Type::Json] => Ok(smallvec![Value::Json(json::validate(text()?)?.into())]),
+        [Type::Text] => Ok(smallvec![Value::text(text()?)]),
         [ty] => Ok(smallvec![cast::parse(text()?, ty)?]),
         _ => {
             let parts = json::elements(text()?)?;
@@ -93,7 +126,7 @@ pub(crate) fn read_key(bytes: &[u8], types: &[Type]) -> Result<Values, RowError>
 impl Serde for Key {
     #[inline]
     fn encode(&self, out: &mut Vec<u8>) -> Result<Encoded, SerdeError> {
-        out.extend_from_slice(&self.0);
+        out.extend_from_slice(self.bytes());
         Ok(Encoded::Bytes)
     }
 
@@ -108,6 +141,6 @@ impl Serde for Key {
 
     #[inline]
     fn encoded<'a>(&'a self, _: &'a mut Vec<u8>) -> Result<Option<&'a [u8]>, SerdeError> {
-        Ok(Some(&self.0))
+        Ok(Some(self.bytes()))
     }
 }

@@ -61,6 +61,12 @@ impl Decoder {
         self.picked.iter().position(|&picked| picked == index)
     }
 
+    /// The time in a row's own column, if the source has one.
+    pub fn event_time(&self, row: &[Value]) -> Option<i64> {
+        let time = &row[self.place_of(self.relation.time?)?];
+        (!time.is_null()).then(|| time.as_int())
+    }
+
     /// Starts a row from a record's value.
     pub fn read_value(&self, value: &[u8]) -> Result<Values, RowError> {
         let mut row = Values::from_elem(Value::Null, self.picked.len());
@@ -89,6 +95,7 @@ impl Decoder {
                 for &place in &self.from_value {
                     row[place] = match (&self.columns[place].ty, str::from_utf8(value)) {
                         (Type::Bytes, _) => Value::Bytes(value.into()),
+                        (Type::Text, Ok(text)) => Value::text(text),
                         (_, Ok(text)) => parse(text, place)?,
                         (_, Err(_)) => parse(&String::from_utf8_lossy(value), place)?,
                     };

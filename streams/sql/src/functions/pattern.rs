@@ -62,8 +62,7 @@ fn extract_all(a: Arguments<'_>) -> Outcome {
     if a.int(2) == 0 {
         return texts(regex.find_iter(a.text(0)).map(|found| found.as_str()));
     }
-    let groups = regex.captures_iter(a.text(0)).map(|captures| group(a, &captures).map(Value::text));
-    groups.collect::<Result<_, _>>().map(Value::List)
+    Value::list(regex.captures_iter(a.text(0)).map(|captures| group(a, &captures).map(Value::text)))
 }
 
 fn replace(a: Arguments<'_>) -> Outcome {

@@ -8,7 +8,7 @@ fn text(text: impl AsRef<str>) -> Outcome {
 }
 
 pub(super) fn texts<'a>(parts: impl Iterator<Item = &'a str>) -> Outcome {
-    Ok(Value::List(parts.map(Value::text).collect()))
+    Value::list(parts.map(text))
 }
 
 fn length(text: &str) -> i64 {
@@ -57,6 +57,19 @@ fn split(a: Arguments<'_>) -> Outcome {
         "" => texts(a.text(0).split_inclusive(|_| true)),
         separator => texts(a.text(0).split(separator)),
     }
+}
+
+fn words(text: &str) -> Outcome {
+    if !text.is_ascii() {
+        return texts(text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty()));
+    }
+    let (in_word, mut rest) = (|byte: u8| byte.is_ascii_alphanumeric() || byte == b'_', text);
+    texts(std::iter::from_fn(|| {
+        let word;
+        let start = &rest[rest.bytes().position(in_word)?..];
+        (word, rest) = start.split_at(start.bytes().position(|byte| !in_word(byte)).unwrap_or(start.len()));
+        Some(word)
+    }))
 }
 
 fn replace(a: Arguments<'_>) -> Outcome {
@@ -115,9 +128,7 @@ pub(super) static FUNCTIONS: &[Function] = &[
     function("split_part(text, text, bigint) -> text", |a| {
         text(element(split(a)?.as_list(), a.int(2)).as_str())
     }),
-    function("words(text) -> text[]", |a| {
-        texts(a.text(0).split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty()))
-    }),
+    function("words(text) -> text[]", |a| words(a.text(0))),
     function("array_to_string(array, text) -> text", |a| {
         join(a[0].as_list().iter().map(|value| (value, cast::part(a.type_of(0), 0))), a.text(1))
     }),

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use logmill_streams::{Aggregator, CalendarUnit, Grouped, Sessions, Stream, Table, Windowed, Windows};
+use logmill_streams::{
+    Aggregator, CalendarUnit, Grouped, GroupedTable, Sessions, Stored, Stream, Table, Windowed, Windows,
+};
 
 use super::{Flow, Lowering, Readable, duration};
 use crate::{
@@ -14,52 +16,29 @@ use crate::{
     },
     error::{RowError, SqlError},
     expr::{Expr, eval_all},
+    pipeline::Pipeline,
     plan::{Plan, Window, types_of},
     types::Type,
     value::{Value, Values},
 };
 
-/// Splits a row into its group's key and what goes into the group.
-pub(super) type Split = Arc<dyn Fn(&[Value]) -> Result<(Key, Row), RowError> + Send + Sync>;
-
-pub(super) fn split_by(
-    keys: &[Expr],
-    rest: impl Fn(&[Value]) -> Result<Values, RowError> + Send + Sync + 'static,
-) -> Split {
-    let (keys, types) = (keys.to_vec(), types_of(keys));
-    let column = if let [key] = &keys[..] { key.as_column() } else { None };
-    Arc::new(move |row| {
-        let key = match column {
-            Some(index) => Key::new(&row[index..=index], &types),
-            None => Key::new(&eval_all(&keys, row)?, &types),
-        };
-        Ok((key, Row(rest(row)?)))
-    })
+/// What goes into groups, under their keys.
+pub(super) enum Members {
+    Events(Stream<Key, Row>),
+    Rows(GroupedTable<Key, Row>),
 }
 
-pub(super) fn group_events(rows: &super::Events, split: Split) -> Stream<Key, Row> {
-    rows.try_flat_map(move |_, row| split(&row.0).map(Some))
-}
-
-/// Aggregates the rows of a table, and so of a flow that is no stream.
-pub(super) fn group_rows<A: logmill_streams::Value>(
-    flow: &Flow,
-    split: Split,
-    store: logmill_streams::Stored,
-    aggregator: Aggregator<Key, Row, A>,
-) -> Table<Key, A> {
-    let groups = match flow {
-        Flow::Table(table) => {
-            table.try_filter_map(move |_, row| split(&row.0).map(Some)).group_by(|_, both| both.clone())
+impl Members {
+    pub fn aggregate<A: logmill_streams::Value>(
+        self,
+        store: Stored,
+        aggregator: Aggregator<Key, Row, A>,
+    ) -> Table<Key, A> {
+        match self {
+            Self::Events(events) => events.group_by_key().aggregate_with(store, aggregator),
+            Self::Rows(rows) => rows.aggregate_with(store, aggregator),
         }
-        Flow::Windows(table, _) => {
-            table.try_filter_map(move |_, row| split(&row.0).map(Some)).group_by(|_, both| both.clone())
-        }
-        Flow::Stream(rows) => {
-            return group_events(rows, split).group_by_key().aggregate_with(store, aggregator);
-        }
-    };
-    groups.aggregate_with(store, aggregator)
+    }
 }
 
 fn adding(aggregation: &Aggregation) -> Aggregator<Key, Row, Group> {
@@ -72,6 +51,41 @@ fn merging<V: 'static>(aggregator: Aggregator<Key, V, Group>) -> Aggregator<Key,
 }
 
 impl Lowering<'_> {
+    /// Puts the values `kept` of each row into the group of its `keys`.
+    pub(super) fn members(
+        &mut self,
+        input: &Plan,
+        keys: &[Expr],
+        kept: &[Expr],
+    ) -> Result<Members, SqlError> {
+        // A stream's last steps run in the same operator, so that their rows are never made whole.
+        let (mut pipeline, below) =
+            if input.kind() == Kind::Stream { Pipeline::of(input) } else { (Pipeline::default(), input) };
+        pipeline.project(&[keys, kept].concat(), input.columns.len());
+        let types = types_of(keys);
+        let split = move |row: Values| {
+            pipeline.run_into(row, |row| {
+                let (key, kept) = row.split_at_mut(types.len());
+                let mut member = Values::with_capacity(kept.len());
+                kept.iter_mut().for_each(|value| member.push(std::mem::take(value)));
+                (Key::new(key, &types), Row(member))
+            })
+        };
+        Ok(match self.flow(below)? {
+            Flow::Stream(rows) => Members::Events(rows.try_flat_map(move |_, row| split(row.0))),
+            Flow::Table(table) => Members::Rows(
+                table
+                    .try_filter_map(move |_, row| split(row.0.clone()).map(|mut one| one.pop()))
+                    .group_by(|_, member| member.clone()),
+            ),
+            Flow::Windows(table, _) => Members::Rows(
+                table
+                    .try_filter_map(move |_, row| split(row.0.clone()).map(|mut one| one.pop()))
+                    .group_by(|_, member| member.clone()),
+            ),
+        })
+    }
+
     pub(super) fn aggregate(
         &mut self,
         plan: &Plan,
@@ -79,30 +93,31 @@ impl Lowering<'_> {
         calls: &[AggregateCall],
         window: Option<&Window>,
     ) -> Result<Flow, SqlError> {
-        let retracts = plan.inputs[0].kind() == Kind::Table;
+        let input = &plan.inputs[0];
+        let retracts = input.kind() == Kind::Table;
         let (aggregation, types) = (Aggregation::new(calls, retracts), types_of(keys));
-        let flow = self.flow(&plan.inputs[0])?;
-        let holds = crate::explain::describe_groups(&types, calls, window);
-        let name = self.store("groups", format!("{holds}, over a {}", plan.inputs[0].kind().word()));
-        let arguments = aggregation.arguments();
-        let split = split_by(keys, move |row| eval_all(&arguments, row));
-        let (Some(window), Flow::Stream(rows)) = (window, &flow) else {
+        let reports_late = window.is_some() && self.options.late_topic.is_some();
+        let kept = if reports_late { input.all_columns() } else { aggregation.arguments() };
+        let members = self.members(input, keys, &kept)?;
+        let holds = crate::explain::describe_groups(keys, calls, window, &input.columns);
+        let name = self.store("groups", format!("{holds}, over a {}", input.kind().word()));
+        let (Some(window), Members::Events(events)) = (window, &members) else {
             let aggregator = match retracts {
                 true => adding(&aggregation)
                     .subtract(|group, _, arguments| group.add(&arguments.0, -1))
                     .delete_if(|group| group.rows == 0),
                 false => merging(adding(&aggregation)),
             };
-            let groups = group_rows(&flow, split, self.aggregate_store(name, !retracts), aggregator);
-            return Ok(Flow::Table(groups.try_filter_map(move |key, group| {
+            let groups = members.aggregate(self.aggregate_store(name, !retracts), aggregator);
+            return Ok(Flow::Table(groups.try_map(move |key, group| {
                 let mut row = read_key(key.bytes(), &types)?;
-                aggregation.finish(group, &mut row).map(|()| Some(Row(row)))
+                aggregation.finish(group, &mut row).map(|()| Row(row))
             })));
         };
-        let groups = if self.options.late_topic.is_some() {
+        let groups = if reports_late {
             let (readable, empty, arguments) =
-                (Readable::new(&plan.inputs[0]), aggregation.start(), aggregation.arguments());
-            let objects = readable.pack(&group_events(rows, split_by(keys, |row| Ok(row.into()))));
+                (Readable::new(input), aggregation.start(), aggregation.arguments());
+            let objects = readable.pack(events);
             let add = move |group: &mut Group, _: &Key, object: &_| {
                 eval_all(&arguments, &readable.unpack(object)?).map(|arguments| group.add(&arguments, 1))
             };
@@ -114,14 +129,14 @@ impl Lowering<'_> {
                 Aggregator::try_new(move || empty.clone(), add),
             )
         } else {
-            self.windowed(plan, &group_events(rows, split).group_by_key(), window, name, adding(&aggregation))
+            self.windowed(plan, &events.group_by_key(), window, name, adding(&aggregation))
         };
         let flatten = flattener(&types, window.bounds_in_key());
-        let rows = groups.try_filter_map(move |key, group| {
+        let rows = groups.try_map(move |key, group| {
             let mut row = read_key(key.key.bytes(), &types)?;
             aggregation.finish(group, &mut row)?;
             row.extend([crate::time::timestamp(key.window.start)?, crate::time::timestamp(key.window.end)?]);
-            Ok::<_, RowError>(Some(Row(row)))
+            Ok::<_, RowError>(Row(row))
         });
         Ok(Flow::Windows(rows, flatten))
     }

@@ -9,41 +9,13 @@ use crate::{
     catalog::Lookup,
     codec::{binary::Row, key::Key, record::Decoder},
     error::{RowError, SqlError},
+    explain::{expression, typed},
     expr::Expr,
+    pairing::Pairing,
+    pipeline::Pipeline,
     plan::{Join, Method, Plan, Sides, Step, types_of},
     value::{Value, Values},
 };
-
-/// Puts the rows of the two sides together.
-#[derive(Clone)]
-struct Pairing {
-    left: usize,
-    width: usize,
-    sides: Sides,
-    condition: Option<Expr>,
-}
-
-impl Pairing {
-    fn pair(&self, left: Option<&[Value]>, right: Option<&[Value]>) -> Row {
-        let mut row = Values::with_capacity(self.width);
-        row.extend(left.into_iter().flatten().cloned());
-        row.resize(self.left, Value::Null);
-        row.extend(right.into_iter().flatten().cloned());
-        row.resize(self.width, Value::Null);
-        Row(row)
-    }
-
-    /// What becomes of a left row and what its key found.
-    fn result(&self, left: &[Value], right: Option<&[Value]>) -> Result<Option<Row>, RowError> {
-        if right.is_some() {
-            let pair = self.pair(Some(left), right);
-            if self.condition.as_ref().map_or(Ok(true), |condition| condition.holds(&pair.0))? {
-                return Ok(Some(pair));
-            }
-        }
-        Ok((self.sides != Sides::Inner).then(|| self.pair(Some(left), None)))
-    }
-}
 
 fn keyed(rows: &Events, key: &[Expr]) -> Events {
     let (key, types) = (key.to_vec(), types_of(key));
@@ -53,12 +25,7 @@ fn keyed(rows: &Events, key: &[Expr]) -> Events {
 impl Lowering<'_> {
     pub(super) fn join(&mut self, plan: &Plan, join: &Join) -> Result<Flow, SqlError> {
         let (left, right) = (&plan.inputs[0], &plan.inputs[1]);
-        let pairing = Pairing {
-            left: left.columns.len(),
-            width: plan.columns.len(),
-            sides: join.sides,
-            condition: join.condition.clone(),
-        };
+        let pairing = Pairing::new(plan, join);
         match &join.method {
             Method::Lookup => {
                 let rows = keyed(&self.stream(left)?, &join.left_key);
@@ -70,10 +37,11 @@ impl Lowering<'_> {
                 let window = JoinWindow::offsets(-before..=*after).grace(self.grace(plan));
                 let form = if self.options.late_topic.is_some() { "as JSON" } else { "as rows" };
                 let holds = format!(
-                    "{:?} of {} by {:?}, {before} ms before to {after} after, {form}",
+                    "{:?} of {} by [{}] and [{}], {before} ms before to {after} after, {form}",
                     join.sides,
                     listed(&plan.columns),
-                    types_of(right_key)
+                    typed(&join.left_key, &left.columns),
+                    typed(right_key, &right.columns)
                 );
                 let name = self.store("join", holds);
                 Ok(Flow::Stream(if self.options.late_topic.is_some() {
@@ -87,6 +55,7 @@ impl Lowering<'_> {
                 }))
             }
             Method::PrimaryKey | Method::ForeignKey => self.join_tables(plan, join, pairing).map(Flow::Table),
+            Method::InMemory { .. } => Err(plan.at.error("this join was planned for a query")),
         }
     }
 
@@ -96,8 +65,9 @@ impl Lowering<'_> {
     }
 
     fn look_up(&mut self, rows: &Events, right: &Plan, pairing: Pairing) -> Result<Events, SqlError> {
+        let (pipeline, below) = Pipeline::of(right);
         let scanned =
-            if let Step::Scan { relation, picked } = &right.step { Some((relation, picked)) } else { None };
+            if let Step::Scan { relation, picked } = &below.step { Some((relation, picked)) } else { None };
         if let Some((relation, picked)) = scanned.filter(|(relation, _)| relation.lookup == Lookup::Global) {
             let name = self.store("global", relation.name.clone());
             let table = self.job.global_table::<Option<Key>, Vec<u8>>(&relation.topic, &name);
@@ -105,9 +75,12 @@ impl Lowering<'_> {
             let joined =
                 rows.left_join_global(&table, |key, _| key.clone(), |row, found| (row, found.cloned()));
             return Ok(joined.try_flat_map(move |key: Option<Key>, (row, found): (Row, Option<Vec<u8>>)| {
-                let found =
-                    key.as_ref().zip(found).map(|(key, value)| decoder.read_stored(key.bytes(), &value));
-                pairing.result(&row.0, found.transpose()?.as_deref()).map(|row| row.map(|row| (key, row)))
+                let found = match key.as_ref().zip(found) {
+                    Some((key, value)) => pipeline.run(decoder.read_stored(key.bytes(), &value)?)?.pop(),
+                    None => None,
+                };
+                let result = pairing.result(&row.0, found.as_ref().map(|found| &found.0[..]));
+                result.map(|row| row.map(|row| (key, row)))
             }));
         }
         let rows = rows.select_key(|key, _| key.clone().unwrap_or_else(Key::unmatched));
@@ -115,9 +88,11 @@ impl Lowering<'_> {
             move |row: Row, found: Option<&Row>| pairing.result(&row.0, found.map(|found| &found.0[..]));
         let joined = match scanned.map(|(relation, picked)| (relation, picked, relation.lookup)) {
             Some((relation, picked, Lookup::History(history))) => {
+                let holds = format!("{} of {}", listed(&right.columns), relation.name);
                 let versions = self
                     .changelog(relation, picked)
-                    .to_versioned_table(self.rows_store("versions", right), duration(history));
+                    .try_map_values(move |row| row.map_or(Ok(None), |row| pipeline.run_once(&row)))
+                    .to_versioned_table(self.store("versions", holds), duration(history));
                 rows.left_join_as_of(&versions, result)
             }
             _ => rows.left_join_table(&self.table_of(right)?, result),
@@ -135,11 +110,11 @@ impl Lowering<'_> {
     ) -> Result<Table<Key, Row>, SqlError> {
         let (left, right) = (self.table_of(&plan.inputs[0])?, self.table_of(&plan.inputs[1])?);
         let (key, types) = (join.left_key.clone(), types_of(&join.left_key));
-        let by: Vec<_> = key.iter().map(|part| crate::explain::expression(part, &plan.columns)).collect();
-        let name = self.store(
-            "join",
-            format!("{:?} {:?} of {} by {}", join.sides, join.method, listed(&plan.columns), by.join(", ")),
-        );
+        let rest = join.condition.as_ref().map(|rest| format!(" if {}", expression(rest, &plan.columns)));
+        let (columns, by) = (listed(&plan.columns), typed(&key, &plan.columns));
+        let holds =
+            format!("{:?} {:?} of {columns} by [{by}]{}", join.sides, join.method, rest.unwrap_or_default());
+        let name = self.store("join", holds);
         let to_match = Arc::new(move |row: &[Value]| Key::to_match(&key, &types, row));
         if join.sides == Sides::Full {
             return Ok(left.outer_join(name, &right, move |left, right| {

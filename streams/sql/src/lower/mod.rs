@@ -14,6 +14,7 @@ use crate::{
     catalog::{Kind, Relation},
     codec::{binary::Row, json, key::Key, record::encode_key},
     error::{RowError, SqlError},
+    explain,
     options::JobOptions,
     pipeline::{Pipeline, Rows},
     plan::{Plan, Step},
@@ -37,6 +38,9 @@ struct Lowering<'a> {
     options: &'a JobOptions,
     /// What each store holds, in the order of their numbers.
     state: Vec<String>,
+    /// The steps that tables' rows have been through since the last store. They run again on a row's old value
+    /// to take it out, and so must never change.
+    repeated: Vec<String>,
 }
 
 /// A job's code, and a description of its state, which must stay the same when the job is replaced.
@@ -45,15 +49,17 @@ pub(crate) fn lower(
     output: &Arc<Relation>,
     options: &JobOptions,
 ) -> Result<(Topology, Vec<String>), SqlError> {
-    let mut lowering = Lowering { job: JobBuilder::new(), options, state: Vec::new() };
+    let mut lowering = Lowering { job: JobBuilder::new(), options, state: Vec::new(), repeated: Vec::new() };
     if options.close_when_quiet {
         lowering.job.close_when_quiet();
     }
     if let Some(timeout) = options.idle_timeout {
         lowering.job.idle_timeout(duration(timeout));
     }
-    let flow = lowering.flow(plan)?;
-    lowering.write(flow, output);
+    match output.kind {
+        Kind::Stream => lowering.write_stream(plan, output)?,
+        Kind::Table => lowering.write_table(plan, output)?,
+    }
     let topology = lowering.job.build().map_err(|error| plan.at.error(error.to_string()))?;
     Ok((topology, lowering.state))
 }
@@ -69,7 +75,8 @@ fn listed(columns: &[Column]) -> String {
 impl Lowering<'_> {
     /// Names the next store. No stream or table has a dot in its name.
     fn store(&mut self, what: &str, holds: String) -> String {
-        self.state.push(format!("{what} ({holds})"));
+        let after: String = self.repeated.drain(..).map(|step| format!(", after {step}")).collect();
+        self.state.push(format!("{what} ({holds}{after})"));
         format!("{what}.{}", self.state.len())
     }
 
@@ -116,7 +123,12 @@ impl Lowering<'_> {
             Step::Limit { .. } => return Err(below.at.error("in a job, LIMIT needs ORDER BY")),
             _ => return Err(below.at.error("a job needs FROM")),
         };
-        let Some(pipeline) = pipeline else { return Ok(flow) };
+        if pipeline.is_empty() {
+            return Ok(flow);
+        }
+        if below.kind() == Kind::Table {
+            self.repeated.extend(plan.steps()[below.steps().len()..].iter().map(|step| explain::line(step)));
+        }
         Ok(match flow {
             Flow::Stream(rows) => Flow::Stream(rows.try_flat_map_values(move |row| pipeline.run(row.0))),
             flow if pipeline.multiplies() => {
@@ -128,9 +140,9 @@ impl Lowering<'_> {
                         .to_table(self.rows_store("unnest", plan)),
                 )
             }
-            Flow::Table(table) => Flow::Table(table.try_filter_map(move |_, row| one(&pipeline, row))),
+            Flow::Table(table) => Flow::Table(table.try_filter_map(move |_, row| pipeline.run_once(row))),
             Flow::Windows(table, flatten) => {
-                Flow::Windows(table.try_filter_map(move |_, row| one(&pipeline, row)), flatten)
+                Flow::Windows(table.try_filter_map(move |_, row| pipeline.run_once(row)), flatten)
             }
         })
     }
@@ -152,25 +164,53 @@ impl Lowering<'_> {
     }
 
     fn union(&mut self, plan: &Plan) -> Result<Flow, SqlError> {
-        let (left, right) = (&plan.inputs[0], &plan.inputs[1]);
+        let (first, rest) = (&plan.inputs[0], &plan.inputs[1..]);
         if plan.kind() == Kind::Stream {
-            return Ok(Flow::Stream(self.stream(left)?.merge(&self.stream(right)?)));
+            let mut rows = self.stream(first)?;
+            for input in rest {
+                rows = rows.merge(&self.stream(input)?);
+            }
+            return Ok(Flow::Stream(rows));
         }
-        let left = self.flow(left)?.upserts().select_key(|key, _| key.numbered(1));
-        let right = self.flow(right)?.upserts().select_key(|key, _| key.numbered(2));
-        Ok(Flow::Table(left.merge(&right).to_table(self.rows_store("union", plan))))
+        let mut rows = self.flow(first)?.upserts().select_key(|key, _| key.numbered(1));
+        for (number, input) in (2..).zip(rest) {
+            rows = rows.merge(&self.flow(input)?.upserts().select_key(move |key, _| key.numbered(number)));
+        }
+        Ok(Flow::Table(rows.to_table(self.rows_store("union", plan))))
     }
 
-    fn write(&mut self, flow: Flow, output: &Arc<Relation>) {
-        let (relation, topic) = (Arc::clone(output), output.topic.as_str());
-        if output.kind == Kind::Table {
-            let stored = Stored::named(&output.name);
-            let stored = self.options.ttl.map_or(stored.clone(), |ttl| stored.ttl(duration(ttl)));
-            let objects =
-                flow.upserts().map_values(move |row| row.map(|row| Object::new(&row.0, &relation.columns)));
-            return objects.to_table(stored).to_stream().to(topic);
-        }
-        let rows = match flow {
+    /// The last steps never see a row's old value. Its store says whether a row is there to be deleted, which
+    /// holds even after those steps have been replaced.
+    fn write_table(&mut self, plan: &Plan, output: &Arc<Relation>) -> Result<(), SqlError> {
+        let (pipeline, below) = match Pipeline::of(plan) {
+            (pipeline, _) if pipeline.multiplies() => (Pipeline::default(), plan),
+            split => split,
+        };
+        let (filters, relation) = (pipeline.filters(), Arc::clone(output));
+        let object = move |row: &Row| -> Result<_, RowError> {
+            let object = |row: &Row| Object::new(&row.0, &relation.columns);
+            Ok(if pipeline.is_empty() {
+                Some(object(row))
+            } else {
+                pipeline.run_once(row)?.as_ref().map(object)
+            })
+        };
+        let objects = match self.flow(below)? {
+            Flow::Table(table) => table.try_map(move |_, row| object(row)).to_stream(),
+            Flow::Windows(table, flatten) => flattened(&table.try_map(move |_, row| object(row)), flatten),
+            Flow::Stream(_) => return Err(plan.at.error("expected a table, found a stream")),
+        };
+        let stored = Stored::named(&output.name);
+        let stored = self.options.ttl.map_or(stored.clone(), |ttl| stored.ttl(duration(ttl)));
+        let table = objects.map_values(Option::flatten).to_table(stored);
+        // A filter passes on no deletion of a row that was not there.
+        if filters { table.filter(|_, _| true) } else { table }.to_stream().to(&output.topic);
+        Ok(())
+    }
+
+    fn write_stream(&mut self, plan: &Plan, output: &Arc<Relation>) -> Result<(), SqlError> {
+        let relation = Arc::clone(output);
+        let rows = match self.flow(plan)? {
             Flow::Stream(rows) => rows,
             finals => finals.upserts().flat_map(|key, row| row.map(|row| (Some(key), row))),
         };
@@ -178,7 +218,8 @@ impl Lowering<'_> {
             let key = if relation.key.is_some() { encode_key(&relation, &row.0) } else { key };
             (key, Object::new(&row.0, &relation.columns))
         };
-        rows.map(record).to(topic);
+        rows.map(record).to(&output.topic);
+        Ok(())
     }
 }
 
@@ -187,16 +228,14 @@ impl Flow {
     fn upserts(self) -> Stream<Key, Option<Row>> {
         match self {
             Self::Table(table) => table.to_stream(),
-            Self::Windows(table, flatten) => {
-                table.to_stream().try_flat_map(move |key, row| flatten(&key).map(|key| Some((key, row))))
-            }
+            Self::Windows(table, flatten) => flattened(&table, flatten),
             Self::Stream(rows) => rows.flat_map(|key, row| key.map(|key| (key, Some(row)))),
         }
     }
 }
 
-fn one(pipeline: &Pipeline, row: &Row) -> Result<Option<Row>, RowError> {
-    pipeline.run(row.0.clone()).map(|mut rows| rows.pop())
+fn flattened<V: Data>(windows: &Table<Windowed<Key>, V>, flatten: Flatten) -> Stream<Key, Option<V>> {
+    windows.to_stream().try_flat_map(move |key, value| flatten(&key).map(|key| Some((key, value))))
 }
 
 fn changes<K: Data>(
@@ -235,7 +274,7 @@ struct Object(String);
 
 impl Object {
     fn new(row: &[Value], columns: &[Column]) -> Self {
-        let mut text = String::with_capacity(24 * row.len());
+        let mut text = String::with_capacity(32 * row.len());
         json::write_object(&mut text, row, columns);
         Self(text)
     }
@@ -252,6 +291,10 @@ impl logmill_record::Serde for Object {
 
     fn format() -> logmill_record::Format {
         Json::<()>::format()
+    }
+
+    fn encoded<'a>(&'a self, _: &'a mut Vec<u8>) -> Result<Option<&'a [u8]>, logmill_record::SerdeError> {
+        Ok(Some(self.0.as_bytes()))
     }
 }
 

@@ -2,11 +2,7 @@
 
 use logmill_streams::Aggregator;
 
-use super::{
-    Flow, Lowering,
-    aggregate::{group_rows, split_by},
-    listed, spread,
-};
+use super::{Flow, Lowering, listed, spread};
 use crate::{
     catalog::Kind,
     codec::{
@@ -35,43 +31,44 @@ impl Lowering<'_> {
             plan.at.error(format!("in a job, ORDER BY needs LIMIT N, and row_number() a condition <= N, with N from 1 to {MAX_RANK}"))
         })? as usize;
         let input = &plan.inputs[0];
-        let (flow, retracts, types) = (self.flow(input)?, input.kind() == Kind::Table, types_of(partition));
+        let (retracts, types) = (input.kind() == Kind::Table, types_of(partition));
+        let entry = Vec::from_iter(order.iter().map(|key| key.expr.clone()).chain(input.all_columns()));
+        let members = self.members(input, partition, &entry)?;
         let sorted: Vec<_> = order.iter().map(|key| crate::explain::sort_key(key, &input.columns)).collect();
         let holds = format!(
-            "{limit} of {} by {} for each {types:?}, over a {}",
+            "{limit} of {} by {} for each [{}], over a {}",
             listed(&input.columns),
             sorted.join(", "),
+            crate::explain::typed(partition, &input.columns),
             input.kind().word()
         );
         let name = self.store("top", holds);
 
         let order = Order(order.to_vec());
-        let [entering, adding, other] = [order.clone(), order.clone(), order.clone()];
+        let (adding, other) = (order.clone(), order.clone());
         // Any row of a table may rise into the first N when others go.
         let keep = if retracts { usize::MAX } else { limit };
         let aggregator =
             Aggregator::new(Ranked::default, move |ranked: &mut Ranked, _: &Key, entry: &Row| {
-                ranked.insert(&adding, entry.0.clone(), keep);
+                ranked.insert(&adding, &entry.0, keep);
             });
         let aggregator = match retracts {
             true => aggregator
                 .subtract(move |ranked, _, entry| ranked.remove(&other, &entry.0))
-                .delete_if(|ranked| ranked.0.is_empty()),
+                .delete_if(|ranked| ranked.entries().next().is_none()),
             false => aggregator.merge(move |ranked, more| {
-                more.0.into_iter().for_each(|entry| ranked.insert(&other, entry, keep))
+                more.entries().for_each(|entry| ranked.insert(&other, entry, keep))
             }),
         };
-        let split = split_by(partition, move |row| entering.entry(row));
-        let ranked = group_rows(&flow, split, self.aggregate_store(name, !retracts), aggregator);
+        let ranked = members.aggregate(self.aggregate_store(name, !retracts), aggregator);
         if limit == 1 {
             return Ok(Flow::Table(
-                ranked.filter_map(move |_, ranked| Some(order.numbered(0, ranked.0.first()?))),
+                ranked.filter_map(move |_, ranked| Some(order.numbered(0, ranked.entries().next()?))),
             ));
         }
         let lists = ranked.map_values(move |ranked| -> Rows {
             ranked
-                .0
-                .iter()
+                .entries()
                 .take(limit)
                 .enumerate()
                 .map(|(index, entry)| order.numbered(index, entry))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use logmill_record::RecordRef;
 use logmill_streams::{RecordInfo, Source, Stream};
 
-use super::{Events, Flow, Lowering};
+use super::{Events, Flow, Lowering, listed};
 use crate::{
     catalog::{Kind, Relation},
     codec::{binary::Row, key::Key, record::Decoder},
@@ -52,7 +52,8 @@ impl Lowering<'_> {
         match relation.kind {
             Kind::Stream => Flow::Stream(self.events(relation, picked)),
             Kind::Table => {
-                Flow::Table(self.changelog(relation, picked).to_table(self.rows_store("table", plan)))
+                let name = self.store("table", format!("{} of {}", listed(&plan.columns), relation.name));
+                Flow::Table(self.changelog(relation, picked).to_table(name))
             }
         }
     }

@@ -16,7 +16,7 @@ pub(crate) use self::types::bind_type;
 use crate::{
     catalog::Kind,
     error::{Place, SqlError},
-    limits::{MAX_BRACKETS, MAX_DEPTH, MAX_SCRIPT_BYTES, MAX_TOKENS},
+    limits::{MAX_BRACKETS, MAX_DEPTH, MAX_SCRIPT_BYTES, MAX_TOKENS, MAX_WORD_BYTES},
     types::Type,
 };
 
@@ -141,6 +141,13 @@ impl<'a> Cursor<'a> {
     }
 }
 
+pub(crate) fn check_word(name: &str, at: Place) -> Result<(), SqlError> {
+    if name.len() > MAX_WORD_BYTES {
+        return Err(at.error(format!("a name is over {MAX_WORD_BYTES} bytes long; shorten it")));
+    }
+    Ok(())
+}
+
 /// Bounds the trees that the parser can build, before it builds them.
 fn check_size(tokens: &[TokenWithSpan]) -> Result<(), SqlError> {
     let inserts = statements::is_word(&tokens[0].token, "INSERT");
@@ -154,7 +161,8 @@ fn check_size(tokens: &[TokenWithSpan]) -> Result<(), SqlError> {
             return Err(crate::bind::too_deep(token.span.into()));
         }
         count += 1;
-        match token.token {
+        match &token.token {
+            Token::Word(word) => check_word(&word.value, token.span.into())?,
             Token::LParen | Token::LBracket | Token::LBrace => depth += 1,
             Token::RParen | Token::RBracket | Token::RBrace => depth = depth.saturating_sub(1),
             Token::Comma if inserts && depth == 0 => count = 0,

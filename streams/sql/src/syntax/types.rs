@@ -62,7 +62,7 @@ fn nested(written: &DataType, at: Place, depth: usize) -> Result<Type, SqlError>
                 }
                 columns.push(Column::new(&name.value, nested(&field.field_type, at, depth + 1)?));
             }
-            Type::Struct(columns)
+            Type::Struct(columns.into())
         }
         D::Array(_) | D::Struct(..) => return Err(at.error("write ARRAY<type>, or STRUCT<name type, ...>")),
         D::Custom(name, _) => return Err(at.unknown("type", &name.to_string(), NAMES)),

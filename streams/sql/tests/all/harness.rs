@@ -88,17 +88,16 @@ impl Database {
     /// A continuing query gets the whole topic, as if it had been running from the start.
     fn query(&self, mut query: Query) -> Outcome<Vec<ResultRow>> {
         let mut rows = Vec::new();
-        let records = query.source().map_or(Ok(Vec::new()), |source| self.records(source, &query))?;
-        for (offset, Record { key, value, timestamp, headers }) in (0..).zip(records) {
-            let headers = headers.as_slice().into();
-            query.push(
-                &RecordRef { offset, timestamp, key: key.as_deref(), value: value.as_deref(), headers },
-                0,
-                &mut rows,
-            )?;
+        loop {
+            let records = query.source().map_or(Ok(Vec::new()), |source| self.records(source, &query))?;
+            for (offset, Record { key, value, timestamp, headers }) in (0..).zip(records) {
+                let (key, value, headers) = (key.as_deref(), value.as_deref(), headers.as_slice().into());
+                query.push(&RecordRef { offset, timestamp, key, value, headers }, 0, &mut rows)?;
+            }
+            if !query.end_source(&mut rows)? {
+                return Ok(rows);
+            }
         }
-        query.finish(&mut rows)?;
-        Ok(rows)
     }
 
     fn records(&self, source: &Relation, query: &Query) -> Outcome<Vec<Record<Raw, Raw>>> {

@@ -20,7 +20,46 @@ fn nested(before: &str, middle: &str, after: &str, times: usize) -> String {
 fn too_much_is_refused() {
     let doubling =
         (1..30).map(|n| format!(", q{n} AS (SELECT * FROM q{0} UNION ALL SELECT * FROM q{0})", n - 1));
+    let chain = |first: &str, next: &str, count| {
+        let rest = (1..=count).map(|n| format!(", q{n} AS (SELECT {next} AS r FROM q{})", n - 1));
+        format!("WITH q0 AS (SELECT {first} AS r FROM s){} SELECT r FROM q{count}", rest.collect::<String>())
+    };
+    let (big, many) = ("repeat(t, 8000000)", "(SELECT x FROM s, UNNEST(split(repeat(t, 4000), '')) x)");
+    let large = nested("(", "b", " BETWEEN b AND b)", 10);
+    let fields = Vec::from_iter((0..900).map(|n| format!("f{n} INT"))).join(", ");
     let cases = [
+        (format!("SELECT 1{} FROM s", format!(", {big}").repeat(900)), "over 32 MiB"),
+        (format!("SELECT least(t{}) FROM s", format!(", {big}").repeat(900)), "over 32 MiB"),
+        (format!("SELECT length(split({big}, '')) FROM s"), "over 32 MiB"),
+        (chain("t", &format!("[r{}]", ", r".repeat(99)), 20), "over 32 MiB"),
+        (
+            format!("SELECT CAST('[{{}}' || repeat(',{{}}', 9999) || ']' AS ARRAY<STRUCT<{fields}>>)"),
+            "over 32 MiB",
+        ),
+        (chain("t", "[[[[r]]]]", 10), "nested more than 24 deep"),
+        (
+            format!("SELECT r, x FROM (SELECT {big} AS r FROM s) a, UNNEST(split(left(r, 99), '')) x"),
+            "UNNEST makes",
+        ),
+        (
+            format!(
+                "SELECT n FROM (SELECT * FROM s, UNNEST([1, 2, 3, 4, 5, 6, 7, 8, 9]) x)
+                 QUALIFY row_number() OVER (PARTITION BY {big} || x ORDER BY n) = 1"
+            ),
+            "the query needs more than 64 MiB",
+        ),
+        (
+            format!(
+                "SELECT length(max(if(y = 1, t, {big}))) FROM s, UNNEST([1, 2, 3, 4, 5, 6, 7, 8, 9]) x,
+                 UNNEST([1, 2]) y GROUP BY x"
+            ),
+            "the query needs more than 64 MiB",
+        ),
+        (format!("SELECT count(*) FROM {many} a, {many} b"), "more than 10000000 pairs"),
+        (format!("SELECT CASE {large}{} END FROM s", " WHEN b THEN 1".repeat(2000)), "repeat more than"),
+        (format!("SELECT {large} AS a FROM s QUALIFY a{}", " OR a".repeat(4000)), "repeat more than"),
+        (format!("SELECT 1 AS {}", "a".repeat(256)), "over 255 bytes"),
+        (format!("SELECT {{'{}': 1}}", "a".repeat(256)), "over 255 bytes"),
         (" ".repeat(1 << 20) + "SELECT 1", "over 1 MiB"),
         (format!("SELECT 1{}", ",1".repeat(6000)), "more than 10000 tokens"),
         (format!("SELECT 1{}", ",1".repeat(1000)), "more than 1000 columns"),
@@ -74,5 +113,27 @@ fn what_is_just_within_the_limits_runs() {
     ];
     for (script, expected) in cases {
         assert_eq!(database.execute(&script).unwrap().lines(), [expected]);
+    }
+}
+
+#[test]
+fn the_top_of_a_large_table_follows_its_changes() {
+    let mut database = database();
+    let table = "CREATE TABLE t (k INT PRIMARY KEY, n INT);
+        CREATE TABLE top AS SELECT n FROM t ORDER BY n DESC LIMIT 300;
+        CREATE TABLE ever AS SELECT n FROM changes(t) ORDER BY n DESC LIMIT 300";
+    database.execute(table).unwrap();
+    let mut ever = Vec::new();
+    for (factor, modulus) in [(7919, 1009), (31, 97), (613, 2003)] {
+        let mut now = Vec::from_iter((0..900).map(|key| key * factor % modulus));
+        let rows = Vec::from_iter(now.iter().enumerate().map(|(key, n)| format!("({key}, {n})")));
+        database.execute(&format!("INSERT INTO t VALUES {}", rows.join(", "))).unwrap();
+        database.driver.restart();
+        ever.extend_from_slice(&now);
+        for (name, all) in [("top", &mut now), ("ever", &mut ever)] {
+            all.sort_by(|a, b| b.cmp(a));
+            let found = database.execute(&format!("SELECT n FROM {name} ORDER BY n DESC")).unwrap().lines();
+            assert_eq!(found, Vec::from_iter(all[..300].iter().map(i32::to_string)), "{name}");
+        }
     }
 }
