@@ -12,6 +12,7 @@ mod client_consumer;
 mod client_faults;
 mod client_producer;
 mod client_support;
+mod faults;
 mod groups;
 mod growing;
 mod healing;
