@@ -2,6 +2,8 @@
 //!
 //! The variables and keys are derived from the flags, so a new setting is one new field.
 
+mod transport;
+
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -81,9 +83,14 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Tuning")]
     state_budget_bytes: Option<u64>,
 
-    /// The least severe messages to log on stderr: error, warn, info or debug
-    #[arg(long, value_name = "LEVEL", default_value = "info", help_heading = "Process")]
-    pub log_level: tracing::Level,
+    #[command(flatten)]
+    pub http: crate::http::HttpSettings,
+    #[command(flatten)]
+    transport: transport::TransportSettings,
+    #[command(flatten)]
+    access: crate::access_settings::AccessSettings,
+    #[command(flatten)]
+    pub logging: crate::logging::LogSettings,
     /// Exit when stdin closes, so that the node never outlives the program that started it
     #[arg(long, help_heading = "Process")]
     pub stop_with_stdin: bool,
@@ -114,10 +121,13 @@ impl Settings {
             self.join.iter().map(|address| with_port("--join", address, PEER_PORT)).collect::<Result<_>>()?;
 
         config.listen = self.listen_address("--listen", &self.listen, CLIENT_PORT)?;
-        config.advertise = advertised("--advertise", &self.advertise, &config.listen)?;
         let peer_port = own_entry.and_then(|address| port_of(address)).unwrap_or(PEER_PORT);
         config.peer_listen = self.listen_address("--peer-listen", &self.peer_listen, peer_port)?;
         let advertise_peer = self.advertise_peer.clone().or(own_entry.cloned());
+        config.transport = self.transport.config()?;
+        self.access.apply(&mut config)?;
+        self.check_exposure(&config)?;
+        config.advertise = advertised("--advertise", &self.advertise, &config.listen)?;
         config.advertise_peer = advertised("--advertise-peer", &advertise_peer, &config.peer_listen)?;
 
         config.rack = self.rack.clone().unwrap_or_default();
@@ -129,6 +139,19 @@ impl Settings {
         config.clean_interval = self.clean_interval.unwrap_or(config.clean_interval);
         config.state_budget_bytes = self.state_budget_bytes.unwrap_or(config.state_budget_bytes);
         Ok(config)
+    }
+
+    /// Checks all listeners before any is bound.
+    fn check_exposure(&self, config: &NodeConfig) -> Result {
+        config.check_own_exposure().map_err(Failure::usage)?;
+        if self.kafka_listen.as_deref() != Some("off") {
+            let address = self.listen_address("--kafka-listen", &self.kafka_listen, KAFKA_PORT)?;
+            config.check_exposure("--kafka-listen", &address).map_err(Failure::usage)?;
+        }
+        if let Some(address) = crate::http::listen_address(self)? {
+            config.check_exposure("--http-listen", &address).map_err(Failure::usage)?;
+        }
+        Ok(())
     }
 
     /// Binds the Kafka port, unless it is turned off.
@@ -172,7 +195,7 @@ impl Settings {
     }
 
     /// A listener's own flag, in which the host or the port may be left out, or else `--host`.
-    fn listen_address(&self, flag: &str, given: &Option<String>, default_port: u16) -> Result<String> {
+    pub fn listen_address(&self, flag: &str, given: &Option<String>, default_port: u16) -> Result<String> {
         if port_of(&self.host).is_some() {
             return Err(Failure::usage("--host takes no port; set ports with --listen and --peer-listen"));
         }
@@ -324,14 +347,17 @@ mod tests {
 
     #[test]
     fn the_host_sets_every_listener() {
-        let config = config("", "--node-id 2 --host 10.0.0.2 --peers 1=10.0.0.1,2=10.0.0.2:7000").unwrap();
+        let config =
+            config("", "--insecure --node-id 2 --host 10.0.0.2 --peers 1=10.0.0.1,2=10.0.0.2:7000").unwrap();
         assert_eq!((&*config.listen, &*config.peer_listen), ("10.0.0.2:9190", "10.0.0.2:7000"));
         assert_eq!(config.peers[&NodeId(1)], "10.0.0.1:9191");
     }
 
     #[test]
     fn listeners_may_leave_out_the_host_or_the_port() {
-        let config = config("", "--host ::1 --listen :0 --peer-listen 0.0.0.0 --advertise-peer db1").unwrap();
+        let config =
+            config("", "--insecure --host ::1 --listen :0 --peer-listen 0.0.0.0 --advertise-peer db1")
+                .unwrap();
         assert_eq!((&*config.listen, &*config.peer_listen), ("[::1]:0", "0.0.0.0:9191"));
         assert_eq!(config.advertise_peer.as_deref(), Some("db1:9191"));
     }
@@ -372,7 +398,9 @@ mod tests {
             ("", "--node-id 3 --peers 1=a,2=b", "does not list node 3"),
             ("", "--peers 1=a,1=b", "twice"),
             ("", "--peers 1=a --join b", "only one"),
-            ("", "--host 0.0.0.0", "--advertise"),
+            ("", "--host 0.0.0.0", "--insecure"),
+            ("insecure = true", "--host 0.0.0.0", "--advertise"),
+            ("tls-cert = 'node.pem'", "", "both --tls-cert and --tls-key"),
             ("", "--host a:1", "takes no port"),
             ("", "--join a:99999", "not HOST or HOST:PORT"),
         ] {

@@ -56,20 +56,23 @@ impl Dev {
     async fn watch(&self, cluster: &mut LocalCluster) -> Result {
         let client = Connection::to(cluster.brokers(), START_TIMEOUT).client()?;
         cluster.while_alive(await_healthy(&client)).await?;
-        let mut table = Table::new(&["NODE", "ADDRESS", "KAFKA", "PID", "LOG"]);
+        let mut table = Table::new(&["NODE", "ADDRESS", "KAFKA", "HTTP", "PID", "LOG"]);
         for node in &cluster.nodes {
             table.row(&[
                 &node.id,
                 &node.address,
                 &node.kafka_address,
+                &node.http_address,
                 &node.process_id(),
                 &node.log.display(),
             ]);
         }
         let fate = if self.data_dir.is_some() { "keeps" } else { "deletes" };
         print(format_args!(
-            "{table}\n\nexport LOGMILL_BROKER={}\n\nThe cluster is ready. Ctrl-C stops it and {fate} its data.",
-            cluster.brokers()
+            "{table}\n\nexport LOGMILL_BROKER={}\n\nThe console is at http://{}\n\
+             The cluster is ready. Ctrl-C stops it and {fate} its data.",
+            cluster.brokers(),
+            cluster.nodes[0].http_address
         ))?;
         // Killing a node is a fair experiment, so the others go on.
         while !cluster.nodes.is_empty() {

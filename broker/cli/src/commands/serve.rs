@@ -3,8 +3,6 @@
 use std::io;
 
 use logmill_broker::{Listeners, Node};
-use tracing::Level;
-use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
 use crate::App;
 use crate::error::{Failure, Result};
@@ -16,19 +14,21 @@ pub(crate) async fn run(settings: &Settings, app: App) -> Result {
     let mut config = settings.node_config()?;
     app.equip(&mut config);
     let (id, stop) = (config.node_id, stop_request()?);
-    start_logging(settings.log_level);
+    crate::logging::start(&settings.logging);
     if settings.stop_with_stdin {
         std::thread::spawn(exit_when_stdin_closes);
     }
     let listeners = Listeners::bind(&config).map_err(Failure::new)?;
     let kafka = settings.kafka_listener(&config)?;
     kafka.iter().for_each(|kafka| kafka.publish(&mut config));
+    let http = crate::http::bind(settings, &config)?;
     let node = Node::start_on(listeners, config).await.map_err(Failure::new)?;
     let kafka_address = kafka.as_ref().map_or("off".to_owned(), |kafka| kafka.address().to_string());
-    kafka.into_iter().for_each(|kafka| kafka.serve(node.broker()));
+    kafka.map(|kafka| kafka.serve(node.broker())).transpose().map_err(Failure::new)?;
+    let http_address = crate::http::serve(http, node.broker())?;
     // A node whose stdout is closed or full has no reason to stop.
     let _ = print(format_args!(
-        "node {id} listening: clients={} peers={} kafka={kafka_address}",
+        "node {id} listening: clients={} peers={} kafka={kafka_address} http={http_address}",
         node.client_address(),
         node.peer_address()
     ));
@@ -51,19 +51,6 @@ async fn end_of(node: &Node) -> Result {
         }
         error => Err(Failure::new(error)),
     }
-}
-
-/// Libraries such as the HTTP/2 stack and the state store are heard only from `warn` up.
-fn start_logging(level: Level) {
-    let libraries = ["h2", "hyper", "hyper_util", "tonic", "tower", "fjall", "lsm_tree"];
-    let filter =
-        Targets::new().with_default(level).with_targets(libraries.map(|name| (name, level.min(Level::WARN))));
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
-        .with_target(false)
-        .log_internal_errors(false);
-    // This fails only in a binary that has set up logging of its own, which then stays.
-    let _ = tracing_subscriber::registry().with(lines).with(filter).try_init();
 }
 
 /// Whoever started the node is gone, and its peers with it, so there is nobody to hand over to.
