@@ -47,6 +47,10 @@ pub struct NodeConfig {
     pub clean_interval: Duration,
     /// The memory that the state of this node's tasks and standbys may use before it spills to disk.
     pub state_budget_bytes: u64,
+    /// Logins and rights.
+    pub access: crate::access::AccessConfig,
+    /// TLS, and the limits on connections.
+    pub transport: crate::transport::TransportConfig,
     /// The native topologies that jobs can run. By default the stock ones.
     pub topologies: Registry,
     /// What runs WebAssembly jobs. Without it they are refused.
@@ -75,6 +79,8 @@ impl NodeConfig {
             move_bytes_per_second: 100 << 20,
             clean_interval: Duration::from_secs(5),
             state_budget_bytes: 256 << 20,
+            access: Default::default(),
+            transport: Default::default(),
             topologies: Registry::stock(),
             wasm: None,
             sql: None,

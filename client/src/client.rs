@@ -1,11 +1,12 @@
 //! The handle on a cluster, from which producers, consumers and the admin calls are made.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use logmill_proto::v1::ErrorCode;
 use tokio::time::{Instant, timeout_at};
-use tonic::{Response, Status, transport::Channel};
+use tonic::{Response, Status};
 
+use crate::channel::{Channel, Credentials, Security, Tls};
 use crate::nodes::{Connection, Nodes};
 use crate::retry::{Attempts, Retry, bounded};
 use crate::routes::Routes;
@@ -41,6 +42,16 @@ pub struct ClientBuilder {
     metadata_max_age: Duration,
     name: String,
     on_retry: Option<RetryObserver>,
+    trust: Option<Trust>,
+    credentials: Credentials,
+}
+
+/// Whose certificates a client with TLS takes.
+#[derive(Clone)]
+enum Trust {
+    System,
+    File(PathBuf),
+    Given(Tls),
 }
 
 impl ClientBuilder {
@@ -68,9 +79,60 @@ impl ClientBuilder {
         self
     }
 
-    /// Makes the client, which connects when first used. Fails only on a malformed address.
-    pub fn build(self) -> Result<Client> {
-        let nodes = Nodes::new(&self.bootstrap)?;
+    /// Connects with TLS, and trusts the system's certificate authorities.
+    pub fn tls(mut self) -> Self {
+        self.trust = Some(Trust::System);
+        self
+    }
+
+    /// Connects with TLS, and trusts only the authorities in this PEM file. A node's self-signed certificate will do.
+    pub fn tls_ca_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.trust = Some(Trust::File(path.into()));
+        self
+    }
+
+    /// For a client inside a node, which trusts what the node does.
+    #[doc(hidden)]
+    pub fn tls_config(mut self, config: Option<Arc<rustls::ClientConfig>>) -> Self {
+        self.trust = config.map(|config| Trust::Given(Tls(config)));
+        self
+    }
+
+    /// Logs in by SCRAM-SHA-256, which never sends the password. The client renews the login by itself.
+    ///
+    /// ```no_run
+    /// # async fn run(password: String) -> logmill_client::Result<()> {
+    /// let builder = logmill_client::Client::builder("db1.example.com").tls_ca_file("ca.pem");
+    /// let client = builder.login("billing", password).connect().await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn login(mut self, user: impl Into<String>, password: impl Into<String>) -> Self {
+        self.credentials = Credentials::Password { user: user.into(), password: password.into() };
+        self
+    }
+
+    /// Uses the token of a login made elsewhere. Calls fail once it has expired.
+    pub fn token(self, token: impl Into<String>) -> Self {
+        let token = token.into();
+        self.token_source(move || token.clone())
+    }
+
+    /// Asks `source` for the token before each call. It must not block. An empty token stands for no login.
+    pub fn token_source(mut self, source: impl Fn() -> String + Send + Sync + 'static) -> Self {
+        self.credentials = Credentials::Token(Arc::new(source));
+        self
+    }
+
+    /// Makes the client, which connects when first used. Fails only on a malformed address, or if the certificate
+    /// authorities cannot be read.
+    pub fn build(mut self) -> Result<Client> {
+        let tls = match self.trust.take() {
+            None => None,
+            Some(Trust::System) => Some(Tls::trusting(None, &["h2"])?),
+            Some(Trust::File(path)) => Some(Tls::trusting(Some(&path), &["h2"])?),
+            Some(Trust::Given(tls)) => Some(tls),
+        };
+        let nodes = Nodes::new(&self.bootstrap, Security::new(tls, std::mem::take(&mut self.credentials)))?;
         Ok(Client(Arc::new(Shared { settings: self, nodes, routes: Routes::default() })))
     }
 
@@ -112,6 +174,8 @@ impl Client {
             metadata_max_age: Duration::from_secs(10),
             name: "logmill-client".into(),
             on_retry: None,
+            trust: None,
+            credentials: Credentials::None,
         }
     }
 

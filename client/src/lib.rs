@@ -27,6 +27,7 @@
 //! ```
 
 mod admin;
+mod channel;
 mod client;
 mod consumer;
 mod error;
@@ -39,7 +40,15 @@ mod retry;
 mod routes;
 mod sql;
 
-pub use admin::{Admin, GroupDetails, GroupLag, MemberDetails, NewTopic, TopicChanges};
+/// For Logmill's own tools and tests, which log in to Kafka's protocol. It may change in any release.
+#[doc(hidden)]
+pub mod handshakes {
+    pub use crate::channel::{Scram, ServerProof, Tls};
+}
+
+pub use admin::{
+    Admin, GroupDetails, GroupLag, MemberDetails, NewTopic, NewUser, Right, TopicChanges, UserChanges,
+};
 pub use bytes::Bytes;
 pub use client::{Client, ClientBuilder};
 pub use consumer::{
@@ -47,8 +56,9 @@ pub use consumer::{
 };
 pub use error::{Error, ErrorKind, Result};
 pub use logmill_proto::v1::{
-    ClusterStatus, ErrorCode, GroupState, NodeStatus, PartitionMetadata, RemoveNodeResponse,
-    TopicDescription, TopicMetadata, TopicSetting, TransactionDescription, TransactionState,
+    Acl, ClusterStatus, ErrorCode, GroupState, NodeStatus, Operation, PartitionMetadata, RemoveNodeResponse,
+    ResourceKind, TopicDescription, TopicMetadata, TopicSetting, TransactionDescription, TransactionState,
+    UserDescription,
 };
 pub use logmill_record::{
     Compression, Encoded, Format, Header, HeaderRef, Headers, Json, RecordRef, Serde, SerdeError,

@@ -1,16 +1,16 @@
 //! The addresses that the client knows, and one HTTP/2 connection to each.
 
-use std::{collections::HashMap, net::Ipv6Addr, time::Duration};
+use std::{collections::HashMap, net::Ipv6Addr, sync::Arc, time::Duration};
 
 use logmill_proto::v1::NodeAddress;
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::Endpoint;
 
+use crate::channel::{Channel, Security};
 use crate::{Error, Result};
 
 const DEFAULT_PORT: u16 = 9190;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// A node that hangs keeps its sockets open, so only an unanswered ping reveals it.
 const PING_INTERVAL: Duration = Duration::from_secs(2);
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
@@ -29,6 +29,7 @@ pub(crate) struct Connection {
 
 pub(crate) struct Nodes {
     bootstrap: Vec<String>,
+    security: Arc<Security>,
     state: Mutex<State>,
 }
 
@@ -42,13 +43,13 @@ struct State {
 
 impl Nodes {
     /// Reads a list of the form `HOST[:PORT][,...]`.
-    pub fn new(bootstrap: &str) -> Result<Self> {
+    pub fn new(bootstrap: &str, security: Arc<Security>) -> Result<Self> {
         let entries = bootstrap.split(',').map(str::trim).filter(|entry| !entry.is_empty());
         let bootstrap = entries.map(with_port).collect::<Result<Vec<_>>>()?;
         if bootstrap.is_empty() {
             return Err(Error::usage("no node address was given; write HOST[:PORT], or several with commas"));
         }
-        Ok(Self { bootstrap, state: Mutex::default() })
+        Ok(Self { bootstrap, security, state: Mutex::default() })
     }
 
     pub fn learn(&self, members: Vec<NodeAddress>) {
@@ -75,13 +76,13 @@ impl Nodes {
             (failed_at, state.members.iter().any(|node| node.address == **address && !node.alive))
         };
         let address = addresses.into_iter().min_by_key(suspicion).unwrap_or(&self.bootstrap[0]).clone();
-        state.connect(address)
+        state.connect(address, &self.security)
     }
 
     pub fn by_id(&self, id: u32) -> Option<Connection> {
         let mut state = self.state.lock();
         let address = state.members.iter().find(|node| node.id == id)?.address.clone();
-        state.connect(address).ok()
+        state.connect(address, &self.security).ok()
     }
 
     pub fn suspect(&self, address: &str) {
@@ -94,11 +95,11 @@ impl Nodes {
 }
 
 impl State {
-    fn connect(&mut self, address: String) -> Result<Connection> {
+    fn connect(&mut self, address: String, security: &Arc<Security>) -> Result<Connection> {
         if let Some(channel) = self.channels.get(&address) {
             return Ok(Connection { channel: channel.clone(), address });
         }
-        let channel = endpoint(&address)?.connect_lazy();
+        let channel = Channel::new(endpoint(&address)?, &address, security.clone());
         self.channels.insert(address.clone(), channel.clone());
         Ok(Connection { address, channel })
     }
@@ -108,7 +109,6 @@ fn endpoint(address: &str) -> Result<Endpoint> {
     Ok(Endpoint::from_shared(format!("http://{address}"))
         .map_err(|_| bad_address(address))?
         .tcp_nodelay(true)
-        .connect_timeout(CONNECT_TIMEOUT)
         .http2_keep_alive_interval(PING_INTERVAL)
         .keep_alive_timeout(PING_TIMEOUT)
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
@@ -140,24 +140,28 @@ fn bad_address(address: &str) -> Error {
 mod tests {
     use super::*;
 
+    fn nodes(bootstrap: &str) -> Result<Nodes> {
+        Nodes::new(bootstrap, Security::new(None, Default::default()))
+    }
+
     #[test]
     fn addresses_get_the_default_port() {
-        let nodes = Nodes::new("a, b:1 ,::1,[::2],[::3]:4,").unwrap();
+        let nodes = nodes("a, b:1 ,::1,[::2],[::3]:4,").unwrap();
         assert_eq!(nodes.bootstrap(), "a:9190,b:1,[::1]:9190,[::2]:9190,[::3]:4");
     }
 
     #[test]
     fn a_bad_address_is_named() {
         for bad in ["a:", ":1", "a:99999", "a:0", "a:b", "http://a:1", "a b", "user@a"] {
-            let message = Nodes::new(bad).err().expect(bad).to_string();
+            let message = nodes(bad).err().expect(bad).to_string();
             assert!(message.starts_with(&format!("{bad:?} is not")), "{message}");
         }
-        assert!(Nodes::new(" , ").is_err());
+        assert!(nodes(" , ").is_err());
     }
 
     #[tokio::test]
     async fn nodes_take_turns_and_a_failed_one_is_asked_last() {
-        let nodes = Nodes::new("a,b,c").unwrap();
+        let nodes = nodes("a,b,c").unwrap();
         let next = || nodes.any().unwrap().address;
         assert_eq!([next(), next(), next()], ["a:9190", "b:9190", "c:9190"]);
         nodes.suspect("a:9190");

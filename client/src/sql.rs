@@ -8,6 +8,7 @@ use logmill_proto::v1::{
 };
 use tonic::{Response, Streaming};
 
+use crate::channel::Channel;
 use crate::client::stub;
 use crate::{Client, Error, Result};
 
@@ -38,7 +39,7 @@ impl Client {
     /// ```
     pub async fn sql(&self, script: impl Into<String>) -> Result<SqlResults> {
         // An INSERT must not run twice, so only the search for a working node is retried.
-        let probe = |channel: tonic::transport::Channel| async move {
+        let probe = |channel: Channel| async move {
             let mut node = stub!(SqlClient, channel);
             node.execute_sql(ExecuteSqlRequest::default()).await?.into_inner().message().await?;
             Ok(Response::new(node))

@@ -12,6 +12,7 @@ use serde_json::Value;
 pub fn logmill(arguments: &str) -> Command {
     let mut command = Command::new(binary());
     command.args(arguments.split_whitespace()).env("LOGMILL_KAFKA_LISTEN", "127.0.0.1:0");
+    command.env("LOGMILL_HTTP_LISTEN", "127.0.0.1:0");
     command
 }
 

@@ -1,11 +1,12 @@
 //! A bare Kafka client, which sends exactly what a test says.
 
 use bytes::Bytes;
+use logmill_client::handshakes::Scram;
 use logmill_kafka::protocol::{codes::*, *};
 use logmill_record::{Batch, BatchBuilder, Headers, ProducerStamp};
-use logmill_tests::{PATIENCE, eventually};
+use logmill_tests::{Cluster, PATIENCE, eventually};
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::TcpStream,
     time::timeout,
 };
@@ -15,8 +16,12 @@ pub async fn until<T>(what: &str, mut attempt: impl AsyncFnMut() -> Option<T>) -
     eventually(what, async || attempt().await.ok_or("it never happened")).await
 }
 
+trait Socket: AsyncRead + AsyncWrite + Send + Sync + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Sync + Unpin> Socket for T {}
+
 pub struct Connection {
-    socket: TcpStream,
+    socket: Box<dyn Socket>,
     sent: i32,
 }
 
@@ -24,12 +29,39 @@ impl Connection {
     pub async fn open(address: &str) -> Option<Self> {
         let socket = TcpStream::connect(address).await.ok()?;
         socket.set_nodelay(true).unwrap();
-        Some(Self { socket, sent: 0 })
+        Some(Self { socket: Box::new(socket), sent: 0 })
+    }
+
+    pub async fn open_tls(cluster: &Cluster, node: u32) -> Self {
+        let socket = cluster.authority().connect(cluster.kafka_address(node), None).await.unwrap();
+        Self { socket: Box::new(socket), sent: 0 }
+    }
+
+    /// Logs in with a handshake in version 1. A failure gives the answer that has it.
+    pub async fn log_in(&mut self, mechanism: &str, user: &str, password: &str) -> Result<(), (i16, String)> {
+        assert_eq!(self.call(&SaslHandshakeRequest { mechanism: mechanism.into() }).await.error, NONE);
+        let mut round = async |message: Vec<u8>| {
+            let answer = self.call(&SaslAuthenticateRequest { token: SaslToken(message.into()) }).await;
+            if answer.error == NONE {
+                Ok(answer.token.0)
+            } else {
+                Err((answer.error, answer.error_message.unwrap()))
+            }
+        };
+        if mechanism == "PLAIN" {
+            return round(format!("\0{user}\0{password}").into_bytes()).await.map(drop);
+        }
+        let scram = Scram::new(mechanism, user, password).unwrap();
+        let challenge = round(scram.first_message()).await?;
+        let (message, proof) = scram.answer(&challenge).await.unwrap();
+        proof.check(&round(message).await?).unwrap();
+        Ok(())
     }
 
     pub async fn send_bytes(&mut self, bytes: &[u8]) {
         // A node that closes the connection early shows in what is read next.
         let _ = self.socket.write_all(bytes).await;
+        let _ = self.socket.flush().await;
     }
 
     /// The next frame, or none if the node has closed the connection.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use logmill_kafka::protocol::{codes::*, *};
+use logmill_tests::{ADMIN_PASSWORD, Cluster};
 
 use crate::{kafka_client::*, kafka_cluster::Kafka, kafka_transactions::Producer};
 
@@ -22,6 +23,21 @@ impl Tour {
     async fn call<R: Request>(&mut self, request: &R) -> R::Response {
         self.tried.insert((R::API.key, self.version::<R>()));
         self.client.call_at(self.version::<R>(), request).await
+    }
+
+    async fn log_in(&mut self) {
+        assert_eq!(self.call(&SaslHandshakeRequest { mechanism: "PLAIN".into() }).await.error, NONE);
+        let message = Bytes::from(format!("\0admin\0{ADMIN_PASSWORD}"));
+        if self.version::<SaslHandshakeRequest>() == 0 {
+            self.client.send_bytes(&[&(message.len() as u32).to_be_bytes()[..], &message].concat()).await;
+            return assert_eq!(self.client.next_frame().await, Some(Bytes::new()));
+        }
+        // It comes into play one round late.
+        let version = (self.round - 1).min(*SaslAuthenticateRequest::API.versions.end());
+        self.tried.insert((SaslAuthenticateRequest::API.key, version));
+        let answer =
+            self.client.call_at(version, &SaslAuthenticateRequest { token: SaslToken(message) }).await;
+        assert_eq!(answer.error, NONE);
     }
 
     async fn topics(&mut self) -> u128 {
@@ -184,13 +200,15 @@ impl Tour {
 
 #[tokio::test]
 async fn every_advertised_version_works() {
-    let kafka = Kafka::start(1).await;
+    let cluster = Cluster::builder(1).admin().flags(&["--kafka-initial-rebalance-delay-ms", "0"]);
+    let kafka = Kafka { cluster: cluster.start().await };
     let mut tour = Tour { client: kafka.any().await, round: 0, tried: BTreeSet::new() };
     let advertised = tour.call(&ApiVersionsRequest::default()).await.apis;
     for round in 0..=advertised.iter().map(|api| api.max).max().unwrap() {
         println!("round {round}");
-        tour.round = round;
+        (tour.round, tour.client) = (round, kafka.any().await);
         assert_eq!(tour.call(&ApiVersionsRequest::default()).await.apis, advertised);
+        tour.log_in().await;
         let id = tour.topics().await;
         tour.settings().await;
         tour.records(id).await;

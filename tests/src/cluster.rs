@@ -8,11 +8,14 @@ use std::{
     process::{Child, Command, ExitStatus, Stdio},
 };
 
-use logmill_client::{Admin, Client, ClusterStatus};
+use logmill_client::{Admin, Client, ClientBuilder, ClusterStatus};
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, prlimit};
 use tempfile::TempDir;
 
-use crate::{PATIENCE, eventually, once};
+use crate::{Authority, PATIENCE, eventually, once};
+
+/// The password of the user `admin`, in a cluster that has one.
+pub const ADMIN_PASSWORD: &str = "the admin's secret 4711";
 
 /// The `logmill` command that is built with the tests.
 pub fn binary() -> PathBuf {
@@ -27,12 +30,70 @@ pub struct Cluster {
     /// Given to every node.
     flags: Vec<String>,
     nodes: BTreeMap<u32, Node>,
+    authority: Option<Authority>,
+    has_admin: bool,
+}
+
+/// How a [`Cluster`] is to differ from the plainest.
+#[must_use]
+pub struct ClusterBuilder {
+    nodes: u32,
+    flags: Vec<String>,
+    tls: bool,
+    admin: bool,
+}
+
+impl ClusterBuilder {
+    /// Further flags for every `serve`.
+    pub fn flags(mut self, flags: &[&str]) -> Self {
+        self.flags.extend(owned(flags));
+        self
+    }
+
+    /// TLS on every listener, with a certificate for each node. The cluster's own clients trust their authority.
+    pub fn tls(self) -> Self {
+        Self { tls: true, ..self }
+    }
+
+    /// Logins, and the user `admin`, as whom the cluster's own clients log in.
+    pub fn admin(self) -> Self {
+        Self { admin: true, ..self }
+    }
+
+    /// Founds the cluster, and waits until it is healthy.
+    pub async fn start(self) -> Cluster {
+        // An address of its own keeps other tests off a killed node's ports. Not every system has more than one.
+        let own = Ipv4Addr::new(127, fastrand::u8(1..255), fastrand::u8(..), fastrand::u8(2..255));
+        let mut cluster = Cluster {
+            dir: TempDir::new().unwrap(),
+            host: if TcpListener::bind((own, 0)).is_ok() { own } else { Ipv4Addr::LOCALHOST },
+            flags: self.flags,
+            nodes: BTreeMap::new(),
+            authority: self.tls.then(Authority::default),
+            has_admin: self.admin,
+        };
+        if let Some(authority) = &cluster.authority {
+            fs::write(cluster.ca_file(), authority.pem()).unwrap();
+        }
+        if self.admin {
+            fs::write(cluster.admin_password_file(), format!("{ADMIN_PASSWORD}\n")).unwrap();
+        }
+        (1..=self.nodes).for_each(|id| cluster.reserve(id));
+        let peers: Vec<_> = cluster.nodes.iter().map(|(id, node)| format!("{id}={}", node.peer)).collect();
+        for id in 1..=self.nodes {
+            cluster.node_mut(id).flags = owned(&["--peers", &peers.join(",")]);
+            cluster.restart(id);
+        }
+        cluster.wait_healthy().await;
+        cluster
+    }
 }
 
 struct Node {
     client: SocketAddr,
     peer: SocketAddr,
     kafka: SocketAddr,
+    http: SocketAddr,
     flags: Vec<String>,
     variables: BTreeMap<String, String>,
     process: Option<Child>,
@@ -50,19 +111,12 @@ impl Cluster {
 
     /// The same, with further flags for every `serve`.
     pub async fn start_with(nodes: u32, flags: &[&str]) -> Self {
-        // An address of its own keeps other tests off a killed node's ports. Not every system has more than one.
-        let own = Ipv4Addr::new(127, fastrand::u8(1..255), fastrand::u8(..), fastrand::u8(2..255));
-        let host = if TcpListener::bind((own, 0)).is_ok() { own } else { Ipv4Addr::LOCALHOST };
-        let mut cluster =
-            Self { dir: TempDir::new().unwrap(), host, flags: owned(flags), nodes: BTreeMap::new() };
-        (1..=nodes).for_each(|id| cluster.reserve(id));
-        let peers: Vec<_> = cluster.nodes.iter().map(|(id, node)| format!("{id}={}", node.peer)).collect();
-        for id in 1..=nodes {
-            cluster.node_mut(id).flags = owned(&["--peers", &peers.join(",")]);
-            cluster.restart(id);
-        }
-        cluster.wait_healthy().await;
-        cluster
+        Self::builder(nodes).flags(flags).start().await
+    }
+
+    /// For a cluster with TLS or logins.
+    pub fn builder(nodes: u32) -> ClusterBuilder {
+        ClusterBuilder { nodes, flags: Vec::new(), tls: false, admin: false }
     }
 
     /// Starts one more node with `--join` and these flags, and gives its id.
@@ -91,6 +145,15 @@ impl Cluster {
         serve.args(["serve", "--node-id", &id.to_string(), "--data-dir"]).arg(self.data_dir(id));
         serve.args(["--listen", &node.client.to_string(), "--peer-listen", &node.peer.to_string()]);
         serve.env("LOGMILL_KAFKA_LISTEN", node.kafka.to_string()).args(&self.flags).args(&node.flags);
+        serve.env("LOGMILL_HTTP_LISTEN", node.http.to_string());
+        if self.authority.is_some() {
+            let (certificate, key) = self.certificate_files(id);
+            serve.env("LOGMILL_TLS_CERT", certificate).env("LOGMILL_TLS_KEY", key);
+            serve.env("LOGMILL_TLS_CA", self.ca_file());
+        }
+        if self.has_admin {
+            serve.env("LOGMILL_ADMIN_PASSWORD_FILE", self.admin_password_file());
+        }
         serve.envs(&node.variables);
         serve
     }
@@ -187,6 +250,36 @@ impl Cluster {
         self.nodes[&id].kafka
     }
 
+    /// Where a node serves HTTP.
+    pub fn http_address(&self, id: u32) -> SocketAddr {
+        self.nodes[&id].http
+    }
+
+    /// The process id of a running node.
+    pub fn pid(&self, id: u32) -> u32 {
+        self.nodes[&id].process.as_ref().expect("the node is running").id()
+    }
+
+    /// Who signed the nodes' certificates, in a cluster with TLS.
+    pub fn authority(&self) -> &Authority {
+        self.authority.as_ref().expect("the cluster has TLS")
+    }
+
+    /// The file with that authority's certificate.
+    pub fn ca_file(&self) -> PathBuf {
+        self.dir.path().join("ca.pem")
+    }
+
+    /// The files with a node's certificate and its key.
+    pub fn certificate_files(&self, id: u32) -> (PathBuf, PathBuf) {
+        (self.dir.path().join(format!("node-{id}.pem")), self.dir.path().join(format!("node-{id}.key")))
+    }
+
+    /// The file with [`ADMIN_PASSWORD`].
+    pub fn admin_password_file(&self) -> PathBuf {
+        self.dir.path().join("admin-password")
+    }
+
     /// Every node's client address, separated by commas.
     pub fn bootstrap(&self) -> String {
         self.nodes.values().map(|node| node.client.to_string()).collect::<Vec<_>>().join(",")
@@ -194,7 +287,31 @@ impl Cluster {
 
     /// A new client that retries for as long as a test may take.
     pub fn client(&self) -> Client {
-        Client::builder(self.bootstrap()).timeout(PATIENCE).build().unwrap()
+        self.as_admin(self.client_builder()).build().unwrap()
+    }
+
+    /// The same, logged in as this user.
+    pub fn client_as(&self, user: &str, password: &str) -> Client {
+        self.client_builder().login(user, password).build().unwrap()
+    }
+
+    /// The settings of such a client, with no login.
+    pub fn client_builder(&self) -> ClientBuilder {
+        self.builder_for(self.bootstrap())
+    }
+
+    /// A client like [`Self::client`] that starts from this one node.
+    pub fn client_at(&self, id: u32) -> Client {
+        self.as_admin(self.builder_for(self.client_address(id).to_string())).build().unwrap()
+    }
+
+    fn builder_for(&self, bootstrap: String) -> ClientBuilder {
+        let builder = Client::builder(bootstrap).timeout(PATIENCE);
+        if self.authority.is_some() { builder.tls_ca_file(self.ca_file()) } else { builder }
+    }
+
+    fn as_admin(&self, builder: ClientBuilder) -> ClientBuilder {
+        if self.has_admin { builder.login("admin", ADMIN_PASSWORD) } else { builder }
     }
 
     /// A new admin client.
@@ -206,6 +323,12 @@ impl Cluster {
     pub fn command(&self) -> Command {
         let mut command = Command::new(binary());
         command.env("LOGMILL_BROKER", self.bootstrap());
+        if self.authority.is_some() {
+            command.env("LOGMILL_TLS_CA", self.ca_file());
+        }
+        if self.has_admin {
+            command.env("LOGMILL_USER", "admin").env("LOGMILL_PASSWORD", ADMIN_PASSWORD);
+        }
         command
     }
 
@@ -214,11 +337,7 @@ impl Cluster {
         let mut last = ClusterStatus::default();
         let running = self.running();
         for id in &running {
-            let admin = Client::builder(self.client_address(*id).to_string())
-                .timeout(PATIENCE)
-                .build()
-                .unwrap()
-                .admin();
+            let admin = self.client_at(*id).admin();
             let healthy = |status: &ClusterStatus| {
                 status.healthy && running.iter().all(|id| status.nodes.iter().any(|node| node.id == *id))
             };
@@ -242,15 +361,19 @@ impl Cluster {
 
     fn reserve(&mut self, id: u32) {
         let taken: Vec<_> =
-            self.nodes.values().flat_map(|node| [node.client, node.peer, node.kafka]).collect();
+            self.nodes.values().flat_map(|node| [node.client, node.peer, node.kafka, node.http]).collect();
         let listeners = std::iter::repeat_with(|| TcpListener::bind((self.host, 0)).unwrap());
         let free: Vec<_> =
-            listeners.filter(|listener| !taken.contains(&listener.local_addr().unwrap())).take(3).collect();
-        let [client, peer, kafka] = [0, 1, 2].map(|position| free[position].local_addr().unwrap());
+            listeners.filter(|listener| !taken.contains(&listener.local_addr().unwrap())).take(4).collect();
+        let [client, peer, kafka, http] = [0, 1, 2, 3].map(|position| free[position].local_addr().unwrap());
         self.nodes.insert(
             id,
-            Node { client, peer, kafka, flags: Vec::new(), variables: BTreeMap::new(), process: None },
+            Node { client, peer, kafka, http, flags: Vec::new(), variables: BTreeMap::new(), process: None },
         );
+        if let Some(authority) = &self.authority {
+            let (certificate, key) = self.certificate_files(id);
+            authority.issue(self.host).write(&certificate, &key);
+        }
     }
 
     fn node_mut(&mut self, id: u32) -> &mut Node {

@@ -2,6 +2,7 @@
 //!
 //! Tests wait on conditions with [`eventually`]. Its deadline only turns a hang into a failure.
 
+mod authority;
 mod cluster;
 mod flights;
 mod ledger;
@@ -10,7 +11,8 @@ mod topologies;
 use std::{fmt::Debug, time::Duration};
 
 pub use self::{
-    cluster::{Cluster, binary},
+    authority::{Authority, Issued},
+    cluster::{ADMIN_PASSWORD, Cluster, ClusterBuilder, binary},
     ledger::{Ledger, Stored, assert_same, read_topic},
     topologies::app,
 };

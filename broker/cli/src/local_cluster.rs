@@ -10,6 +10,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use logmill_broker::CLIENT_PORT;
+use logmill_console::HTTP_PORT;
 use logmill_kafka::KAFKA_PORT;
 
 use crate::error::{Context, Failure, Result};
@@ -20,6 +21,7 @@ pub(crate) struct LocalNode {
     pub id: u32,
     pub address: String,
     pub kafka_address: String,
+    pub http_address: String,
     pub log: PathBuf,
     child: Child,
 }
@@ -55,19 +57,22 @@ pub(crate) struct LocalCluster {
 
 impl LocalCluster {
     /// Node N has the client port `first_port + 2(N-1)`, and the next one for its peers. 0 picks free ports.
-    /// With the default first port, the Kafka ports count up from Kafka's default if those are free.
+    /// With the default first port, the Kafka and HTTP ports count up from their defaults if those are free.
     pub fn start(size: u16, directory: &Path, first_port: u16) -> Result<Self> {
-        let mut addresses = reserve_addresses(size * if first_port == 0 { 3 } else { 2 }, first_port)?;
-        let kafka_addresses = match first_port {
-            0 => addresses.split_off(usize::from(size) * 2),
-            CLIENT_PORT => reserve_addresses(size, KAFKA_PORT).or_else(|_| reserve_addresses(size, 0))?,
-            _ => reserve_addresses(size, 0)?,
+        let own_ports = reserve_ports(size * 2, first_port)?;
+        let from_default = |default| match first_port {
+            CLIENT_PORT => reserve_ports(size, default).or_else(|_| reserve_ports(size, 0)),
+            _ => reserve_ports(size, 0),
         };
+        // All are held at once, so that no free port is picked twice.
+        let [addresses, kafka_addresses, http_addresses] =
+            [own_ports, from_default(KAFKA_PORT)?, from_default(HTTP_PORT)?]
+                .map(|ports| ports.into_iter().map(|(address, _listener)| address).collect::<Vec<_>>());
         let pairs = || addresses.chunks(2).zip(1u32..);
         let peers: Vec<_> = pairs().map(|(pair, id)| format!("{id}={}", pair[1])).collect();
         let program = std::env::current_exe().context("cannot find this program's own file")?;
         let mut nodes = Vec::new();
-        for ((pair, id), kafka_address) in pairs().zip(kafka_addresses) {
+        for (((pair, id), kafka_address), http_address) in pairs().zip(kafka_addresses).zip(http_addresses) {
             let log = directory.join(format!("node-{id}.log"));
             let mut command = Command::new(&program);
             command.args([
@@ -79,7 +84,9 @@ impl LocalCluster {
                 &peers.join(","),
             ]);
             command.args(["--listen", &pair[0], "--peer-listen", &pair[1], "--kafka-listen", &kafka_address]);
-            command.arg("--data-dir").arg(directory.join(format!("node-{id}")));
+            command
+                .args(["--http-listen", &http_address, "--data-dir"])
+                .arg(directory.join(format!("node-{id}")));
             // Settings that are meant for a real node would make these collide.
             for (name, _) in
                 std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"LOGMILL_"))
@@ -90,7 +97,7 @@ impl LocalCluster {
             command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null());
             command.stderr(File::create(&log).context(format_args!("cannot create {}", log.display()))?);
             let child = command.spawn().context("cannot start a node")?;
-            nodes.push(LocalNode { id, address: pair[0].clone(), kafka_address, log, child });
+            nodes.push(LocalNode { id, address: pair[0].clone(), kafka_address, http_address, log, child });
         }
         Ok(Self { nodes })
     }
@@ -124,7 +131,7 @@ impl LocalCluster {
     }
 }
 
-fn reserve_addresses(count: u16, first_port: u16) -> Result<Vec<String>> {
+fn reserve_ports(count: u16, first_port: u16) -> Result<Vec<(String, TcpListener)>> {
     let bind = |index: u16| {
         let port = if first_port == 0 { Some(0) } else { first_port.checked_add(index) };
         let port = port.ok_or_else(|| Failure::usage("--port is too high for this many nodes"))?;
@@ -134,7 +141,5 @@ fn reserve_addresses(count: u16, first_port: u16) -> Result<Vec<String>> {
         let listener = TcpListener::bind(("127.0.0.1", port)).map_err(failure)?;
         Ok((listener.local_addr().map_err(failure)?.to_string(), listener))
     };
-    // All are held at once, so that no free port is picked twice.
-    let bound = (0..count).map(bind).collect::<Result<Vec<_>>>()?;
-    Ok(bound.into_iter().map(|(address, _listener)| address).collect())
+    (0..count).map(bind).collect()
 }

@@ -72,7 +72,7 @@ impl TestCluster {
             cluster.kafka_addresses.push(kafka.address().to_string());
             let node =
                 Node::start_on(listeners, config.clone()).await.unwrap_or_else(|error| panic!("{error}"));
-            kafka.serve(node.broker());
+            kafka.serve(node.broker()).unwrap_or_else(|error| panic!("{error}"));
             cluster.nodes.push((config, Some(node)));
         }
         for node in cluster.nodes.iter().filter_map(|(_, node)| node.as_ref()) {
@@ -123,7 +123,7 @@ impl TestCluster {
         };
         let started =
             Node::start_on(listeners, config.clone()).await.unwrap_or_else(|error| panic!("{error}"));
-        kafka.serve(node.insert(started).broker());
+        kafka.serve(node.insert(started).broker()).unwrap_or_else(|error| panic!("{error}"));
     }
 
     fn take(&mut self, id: u32) -> Node {

@@ -21,7 +21,7 @@ pub(crate) fn produce(error: &Error) -> i16 {
         InvalidTransactionState => INVALID_TXN_STATE,
         UnknownTransactionalId => INVALID_PRODUCER_ID_MAPPING,
         InvalidName | Refused => INVALID_TOPIC_EXCEPTION,
-        _ => UNKNOWN_SERVER_ERROR,
+        _ => denial(error).unwrap_or(UNKNOWN_SERVER_ERROR),
     }
 }
 
@@ -32,7 +32,7 @@ pub(crate) fn read(error: &Error) -> i16 {
         OffsetOutOfRange => OFFSET_OUT_OF_RANGE,
         Storage => KAFKA_STORAGE_ERROR,
         code if code.is_retriable() => NOT_LEADER_OR_FOLLOWER,
-        _ => UNKNOWN_SERVER_ERROR,
+        _ => denial(error).unwrap_or(UNKNOWN_SERVER_ERROR),
     }
 }
 
@@ -50,7 +50,7 @@ pub(crate) fn admin(error: &Error) -> i16 {
         DiskFull | Storage => KAFKA_STORAGE_ERROR,
         NotLeader => NOT_LEADER_OR_FOLLOWER,
         code if code.is_retriable() => REQUEST_TIMED_OUT,
-        _ => UNKNOWN_SERVER_ERROR,
+        _ => denial(error).unwrap_or(UNKNOWN_SERVER_ERROR),
     }
 }
 
@@ -83,6 +83,18 @@ pub(crate) fn transaction(error: &Error, knows_fenced: bool) -> i16 {
         UnknownTopic | UnknownPartition => UNKNOWN_TOPIC_OR_PARTITION,
         InvalidArgument | InvalidName | Refused => INVALID_REQUEST,
         NotCoordinator | NotLeader => NOT_COORDINATOR,
-        _ => COORDINATOR_NOT_AVAILABLE,
+        _ => denial(error).unwrap_or(COORDINATOR_NOT_AVAILABLE),
+    }
+}
+
+/// The code for a missing right, which is the same in every API.
+pub(crate) fn denial(error: &Error) -> Option<i16> {
+    match error.code() {
+        TopicDenied => Some(TOPIC_AUTHORIZATION_FAILED),
+        GroupDenied => Some(GROUP_AUTHORIZATION_FAILED),
+        TransactionalIdDenied => Some(TRANSACTIONAL_ID_AUTHORIZATION_FAILED),
+        // The second is for a login that ended during the request. The next request closes the connection.
+        PermissionDenied | Unauthenticated => Some(CLUSTER_AUTHORIZATION_FAILED),
+        _ => None,
     }
 }

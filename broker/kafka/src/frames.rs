@@ -14,6 +14,8 @@ use tokio::{
 
 /// Kafka's `socket.request.max.bytes`.
 pub(crate) const MAX_FRAME_BYTES: usize = 100 << 20;
+/// Until a connection has logged in, where the cluster needs that.
+const MAX_STRANGER_FRAME_BYTES: usize = 8 << 10;
 /// Once this much of a frame has come, the rest needs room in the budget that all connections share.
 const UNBUDGETED_BYTES: usize = 2 << 20;
 const READ_AHEAD_BYTES: usize = 16 << 10;
@@ -21,6 +23,8 @@ const READ_AHEAD_BYTES: usize = 16 << 10;
 const STALL_TIMEOUT: Duration = Duration::from_secs(120);
 /// For any progress on a frame that holds room, since other connections may be waiting for that.
 const ROOM_TIMEOUT: Duration = Duration::from_secs(15);
+/// How a TLS handshake begins. As a size, it is far over the limit.
+const TLS_HANDSHAKE: &[u8] = b"\x16\x03";
 /// Linux takes no more in one call.
 const MAX_IO_SLICES: usize = 1024;
 
@@ -31,6 +35,7 @@ pub(crate) struct FrameReader<'a, R> {
     /// The room taken for the frame that is being read.
     room: Option<SemaphorePermit<'a>>,
     deadline: Option<Instant>,
+    max_bytes: usize,
 }
 
 /// A request without its size.
@@ -41,8 +46,14 @@ pub(crate) struct Frame<'a> {
 }
 
 impl<'a, R: AsyncRead + Unpin> FrameReader<'a, R> {
+    /// It takes only the tiny frames of a login at first.
     pub fn new(socket: R, budget: &'a Semaphore) -> Self {
-        Self { socket, buffer: BytesMut::new(), budget, room: None, deadline: None }
+        let max_bytes = MAX_STRANGER_FRAME_BYTES;
+        Self { socket, buffer: BytesMut::new(), budget, room: None, deadline: None, max_bytes }
+    }
+
+    pub fn allow_large_frames(&mut self) {
+        self.max_bytes = MAX_FRAME_BYTES;
     }
 
     /// The next frame, or none once the client has closed its side. Cancel-safe.
@@ -51,10 +62,16 @@ impl<'a, R: AsyncRead + Unpin> FrameReader<'a, R> {
             let size = self.buffer.first_chunk().map(|size| u32::from_be_bytes(*size) as usize);
             let wanted = match size {
                 None => 4,
-                Some(size) if size > MAX_FRAME_BYTES => {
-                    let message = format!(
-                        "a frame of {size} bytes is over the limit; is this a Kafka client without TLS?"
-                    );
+                Some(size) if size > self.max_bytes => {
+                    let message = match (self.buffer.starts_with(TLS_HANDSHAKE), self.max_bytes) {
+                        (true, _) => "it speaks TLS, which this node has no --tls-cert for".to_owned(),
+                        (_, MAX_FRAME_BYTES) => {
+                            format!("a frame of {size} bytes is over the limit of 100 MiB")
+                        }
+                        (_, limit) => {
+                            format!("a frame of {size} bytes is over the limit of {limit} before a login")
+                        }
+                    };
                     return Err(io::Error::new(io::ErrorKind::InvalidData, message));
                 }
                 Some(size) if self.buffer.len() >= 4 + size => {
@@ -109,7 +126,8 @@ pub(crate) async fn write_pieces(socket: &mut (impl AsyncWrite + Unpin), pieces:
             }
         }
     }
-    Ok(())
+    // TLS may hold the last bytes back. Plain TCP has nothing to do here.
+    timeout(STALL_TIMEOUT, socket.flush()).await?
 }
 
 #[cfg(test)]
@@ -130,6 +148,7 @@ mod tests {
         tokio::spawn(async move { write_pieces(&mut client, &pieces).await });
         let budget = Semaphore::new(10 << 20);
         let mut reader = FrameReader::new(server, &budget);
+        reader.allow_large_frames();
         for size in sizes {
             let frame = reader.next().await.unwrap().unwrap();
             assert!(frame.bytes == framed(size)[4..], "the frame of {size} bytes differs");
@@ -145,6 +164,7 @@ mod tests {
         client.write_u32(MAX_FRAME_BYTES as u32).await.unwrap();
         let budget = Semaphore::new(MAX_FRAME_BYTES + 4);
         let mut reader = FrameReader::new(server, &budget);
+        reader.allow_large_frames();
         assert!(reader.next().now_or_never().is_none());
         assert!(reader.room.is_none() && reader.buffer.capacity() == UNBUDGETED_BYTES);
     }

@@ -9,7 +9,7 @@
 //! let mut config = NodeConfig::new("logmill-data");
 //! kafka.publish(&mut config);
 //! let node = Node::start(config).await?;
-//! kafka.serve(node.broker());
+//! kafka.serve(node.broker())?;
 //! # Ok(())
 //! # }
 //! ```
@@ -19,6 +19,7 @@ mod errors;
 mod frames;
 mod handlers;
 mod listener;
+mod login;
 /// For Logmill's own tools and tests. It changes with the versions that are served.
 #[doc(hidden)]
 pub mod protocol;

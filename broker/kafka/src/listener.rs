@@ -1,12 +1,16 @@
 //! The Kafka port of one node.
 
 use std::{
+    io,
     net::{SocketAddr, TcpListener},
     sync::Arc,
     time::Duration,
 };
 
-use logmill_broker::{Broker, NodeConfig, NodeError};
+use logmill_broker::{
+    Broker, NodeConfig, NodeError,
+    transport::{Complaints, Protocol, Socket},
+};
 use tokio::sync::Semaphore;
 
 use crate::connection::{self, Closed};
@@ -16,7 +20,6 @@ pub const KAFKA_PORT: u16 = 9092;
 
 /// The name under which nodes publish this listener's address.
 pub(crate) const LISTENER_NAME: &str = "kafka";
-const MAX_CONNECTIONS: usize = 10_000;
 /// For the large requests of all connections together.
 const FRAME_BUDGET_BYTES: usize = 256 << 20;
 
@@ -56,18 +59,17 @@ pub struct KafkaListener {
 
 /// What a node's connections share.
 pub(crate) struct Shared {
+    /// Anonymous. Each connection has a handle of its own for whoever logs in on it.
     pub broker: Broker,
     pub config: KafkaConfig,
     pub frame_budget: Semaphore,
+    complaints: Complaints,
 }
 
 impl KafkaListener {
     /// Binds the address in the settings.
     pub fn bind(config: KafkaConfig) -> Result<Self, NodeError> {
-        let bound = TcpListener::bind(&config.listen).and_then(|socket| {
-            socket.set_nonblocking(true)?;
-            Ok((socket.local_addr()?, socket))
-        });
+        let bound = TcpListener::bind(&config.listen).and_then(|socket| Ok((socket.local_addr()?, socket)));
         let (address, socket) = bound.map_err(|cause| NodeError::Listen {
             address: config.listen.clone(),
             flag: "--kafka-listen",
@@ -97,41 +99,37 @@ impl KafkaListener {
         node.listeners.insert(LISTENER_NAME.to_owned(), self.advertised.clone());
     }
 
-    /// Serves clients in the background until the node stops.
-    pub fn serve(self, broker: Broker) {
-        let frame_budget = Semaphore::new(FRAME_BUDGET_BYTES);
-        let shared = Arc::new(Shared { broker: broker.clone(), config: self.config, frame_budget });
+    /// Serves clients in the background until the node stops, with the node's TLS and logins.
+    ///
+    /// It fails if the port is outside loopback and would take anybody. To know that before binding, call
+    /// [`NodeConfig::check_exposure`].
+    pub fn serve(self, broker: Broker) -> Result<(), NodeError> {
+        let mut acceptor = broker.accept(self.socket, Protocol::Kafka)?;
+        let (frame_budget, complaints) = (Semaphore::new(FRAME_BUDGET_BYTES), Complaints::default());
+        let shared =
+            Arc::new(Shared { broker: broker.clone(), config: self.config, frame_budget, complaints });
         broker.spawn(async move {
-            match tokio::net::TcpListener::from_std(self.socket) {
-                Ok(socket) => accept(socket, shared).await,
-                Err(error) => tracing::error!("cannot serve Kafka's clients on {}: {error}", self.address),
+            while let Some(socket) = acceptor.next().await {
+                shared.broker.spawn(serve_client(shared.clone(), socket));
             }
         });
+        Ok(())
     }
 }
 
-async fn accept(socket: tokio::net::TcpListener, shared: Arc<Shared>) {
-    let seats = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(seat) = seats.clone().acquire_owned().await {
-        let (socket, client) = match socket.accept().await {
-            Ok(accepted) => accepted,
-            Err(error) => {
-                // Most likely there are no descriptors left, which passes as connections close.
-                tracing::warn!("cannot accept a Kafka client: {error}");
-                tokio::time::sleep(Duration::from_millis(500)).await;
-                continue;
-            }
-        };
-        let for_task = shared.clone();
-        shared.broker.spawn(async move {
-            match connection::serve(&for_task, socket, client.ip()).await {
-                Ok(()) => {}
-                Err(Closed::Io(error)) => tracing::debug!("lost Kafka client {client}: {error}"),
-                Err(error) => tracing::info!("closed the connection of Kafka client {client}: {error}"),
-            }
-            drop(seat);
-        });
-    }
+async fn serve_client(shared: Arc<Shared>, socket: Socket) {
+    let client = socket.remote_address();
+    let Err(why) = connection::serve(&shared, socket).await else { return };
+    let kind = match &why {
+        Closed::Io(error) if error.kind() != io::ErrorKind::InvalidData => {
+            return tracing::debug!("lost Kafka client {client}: {error}");
+        }
+        Closed::UnacknowledgedFailure(_) | Closed::NotReady(_) => "passing",
+        Closed::Io(_) | Closed::Malformed(_) | Closed::Unsupported { .. } => "frame",
+        Closed::LoginRefused(_) => "refused",
+        Closed::NoLogin | Closed::UnknownMechanism | Closed::LoginOutOfOrder => "login",
+    };
+    shared.complaints.warn(kind, format_args!("closed the connection of Kafka client {client}: {why}"));
 }
 
 /// An IPv6 host comes without its brackets, as clients expect.

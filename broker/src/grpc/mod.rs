@@ -40,7 +40,7 @@ fn public_routes(node: &Arc<NodeState>) -> Routes {
         .add_service(UsersServer::new(users::UsersService(broker.clone())))
         .add_service(
             SessionsServer::new(login::SessionsService(broker))
-                .max_decoding_message_size(login::MAX_LOGIN_BYTES),
+                .max_decoding_message_size(login::MAX_OPEN_BYTES),
         )
 }
 
@@ -58,7 +58,7 @@ pub(crate) fn serve(
     let unreflected = |error| NodeError::Config(format!("cannot describe the API: {error}"));
     let for_clients =
         coordinator::add_routes(jobs::add_routes(public_routes(node), node, false), node, false)
-            .add_service(health)
+            .add_service(health.max_decoding_message_size(login::MAX_OPEN_BYTES))
             .add_service(reflection().build_v1().map_err(unreflected)?)
             .add_service(reflection().build_v1alpha().map_err(unreflected)?);
     let for_peers = coordinator::add_routes(jobs::add_routes(Routes::default(), node, true), node, true)

@@ -1,75 +1,176 @@
-//! Accepted connections that end when the node stops. The server's own shutdown would wait for every
-//! stream, and streams here last as long as their clients like.
+//! Serving gRPC on a listener, over connections that end when the node stops. The server's own shutdown would wait
+//! for every stream, and streams here last as long as their clients like.
+
+mod limits;
 
 use std::{
+    convert::Infallible,
     io,
+    net::{SocketAddr, TcpListener},
     pin::Pin,
-    task::{Context, Poll},
+    sync::Arc,
+    task::{Context, Poll, ready},
     time::Duration,
 };
 
-use futures_util::{Stream, stream};
+use futures_util::stream;
+use logmill_proto::v1::{Error, ErrorCode};
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
-    net::{TcpListener, TcpStream},
+    time::{Sleep, sleep},
 };
-use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
-use tonic::transport::server::Connected;
+use tokio_util::sync::WaitForCancellationFutureOwned;
+use tonic::{
+    Status,
+    body::Body,
+    codegen::http::{Request, Response},
+    service::Routes,
+    transport::{Server, server::Connected},
+};
+use tower::ServiceExt;
 
-/// Accepting fails while the process is out of descriptors, and would spin.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+use self::limits::Limits;
+use super::{CONNECTION_WINDOW, KEEP_ALIVE_EVERY, KEEP_ALIVE_LIMIT, MAX_FRAME, STREAM_WINDOW};
+use crate::{
+    NodeError,
+    node::NodeState,
+    transport::{GREETING_TIMEOUT, Port, Refusal, Socket},
+};
 
-pub(super) struct Socket {
-    stream: TcpStream,
-    stopped: Pin<Box<WaitForCancellationFutureOwned>>,
+const CLIENT_KEEP_ALIVE: Duration = Duration::from_secs(30);
+const MAX_CLIENT_STREAMS: u32 = 1024;
+const MAX_PEER_STREAMS: u32 = 65_536;
+/// Pings find a silent connection only once it has sent HTTP/2's opening words, which are this long.
+const PREFACE_BYTES: usize = 24;
+/// How long a connection that is turned away stays open to be told so.
+const REFUSAL_TIME: Duration = Duration::from_secs(5);
+
+/// Serves until the node stops. Each request gets its client's `SocketAddr` as an extension.
+pub(super) fn listen(
+    node: &Arc<NodeState>,
+    listener: TcpListener,
+    routes: Routes,
+    port: Port,
+) -> Result<(), NodeError> {
+    let acceptor = node.accept_on(listener, port)?;
+    let connections = stream::unfold((acceptor, node.shutdown.clone()), |(mut acceptor, shutdown)| async {
+        let socket = acceptor.next().await?;
+        let deadline = sleep(if socket.refusal.is_some() { REFUSAL_TIME } else { GREETING_TIMEOUT });
+        let stopped = Box::pin(shutdown.child_token().cancelled_owned());
+        let connection = Connection { socket, stopped, deadline: Some(Box::pin(deadline)), read_bytes: 0 };
+        Some((Ok::<_, Infallible>(connection), (acceptor, shutdown)))
+    });
+    let (max_streams, ping_every, ping_limit) = match port {
+        Port::Peers => (MAX_PEER_STREAMS, KEEP_ALIVE_EVERY, KEEP_ALIVE_LIMIT),
+        _ => (MAX_CLIENT_STREAMS, CLIENT_KEEP_ALIVE, CLIENT_KEEP_ALIVE),
+    };
+    let server = Server::builder()
+        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_frame_size(MAX_FRAME)
+        .max_concurrent_streams(max_streams)
+        .http2_max_pending_accept_reset_streams(Some(max_streams as usize))
+        .http2_keepalive_interval(Some(ping_every))
+        .http2_keepalive_timeout(Some(ping_limit));
+    let limits = (port != Port::Peers).then(|| Limits::new(node.config.transport.max_calls));
+    let routes = routes.prepare();
+    let service = tower::service_fn(move |request| {
+        let answer = call(routes.clone(), limits.clone(), request);
+        async { Ok::<_, Infallible>(answer.await.unwrap_or_else(|error| Status::from(error).into_http())) }
+    });
+    node.spawn(async {
+        if let Err(error) = server.serve_with_incoming(service, connections).await {
+            tracing::error!("a listener stopped: {error}");
+        }
+    });
+    Ok(())
 }
 
-pub(super) fn accept(
-    listener: TcpListener,
-    shutdown: CancellationToken,
-) -> impl Stream<Item = io::Result<Socket>> {
-    stream::unfold((listener, shutdown), |(listener, shutdown)| async {
-        loop {
-            match listener.accept().await.and_then(|(stream, _)| stream.set_nodelay(true).map(|()| stream)) {
-                Ok(stream) => {
-                    let stopped = Box::pin(shutdown.child_token().cancelled_owned());
-                    return Some((Ok(Socket { stream, stopped }), (listener, shutdown)));
-                }
-                Err(error) => {
-                    tracing::warn!("cannot accept a connection: {error}");
-                    tokio::time::sleep(ACCEPT_PAUSE).await;
-                }
-            }
+async fn call(
+    routes: Routes,
+    limits: Option<Arc<Limits>>,
+    mut request: Request<Body>,
+) -> Result<Response<Body>, Error> {
+    let remote = match request.extensions().get::<Origin>() {
+        Some(Origin { remote, refusal: None }) => *remote,
+        Some(Origin { refusal: Some(full @ Refusal::Full { .. }), .. }) => {
+            return Err(Error::new(ErrorCode::Overloaded, full.to_string()));
         }
+        Some(Origin { refusal: Some(refusal), .. }) => {
+            return Err(Error::new(ErrorCode::Refused, refusal.to_string()));
+        }
+        None => {
+            return Err(Error::new(ErrorCode::Internal, "a call has no connection; please report this bug"));
+        }
+    };
+    request.extensions_mut().insert(remote);
+    let (request, turn) = match limits {
+        Some(limits) => limits.admit(request).map(|(request, turn)| (request, Some(turn)))?,
+        None => (request, None),
+    };
+    let Ok(response) = routes.oneshot(request).await;
+    Ok(match turn {
+        Some(turn) => response.map(|body| limits::holding(body, turn)),
+        None => response,
     })
 }
 
-impl Connected for Socket {
-    type ConnectInfo = ();
-
-    fn connect_info(&self) {}
+#[derive(Clone)]
+struct Origin {
+    remote: SocketAddr,
+    refusal: Option<Refusal>,
 }
 
-impl AsyncRead for Socket {
+struct Connection {
+    socket: Socket,
+    stopped: Pin<Box<WaitForCancellationFutureOwned>>,
+    /// Lifted once the preface has come, unless the connection is turned away.
+    deadline: Option<Pin<Box<Sleep>>>,
+    read_bytes: usize,
+}
+
+impl Connected for Connection {
+    type ConnectInfo = Origin;
+
+    fn connect_info(&self) -> Origin {
+        Origin { remote: self.socket.remote_address(), refusal: self.socket.refusal }
+    }
+}
+
+impl Connection {
+    fn poll_overdue(&mut self, context: &mut Context<'_>) -> bool {
+        self.deadline.as_mut().is_some_and(|deadline| deadline.as_mut().poll(context).is_ready())
+    }
+}
+
+impl AsyncRead for Connection {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        if self.stopped.as_mut().poll(context).is_ready() {
+        if self.stopped.as_mut().poll(context).is_ready() || self.poll_overdue(context) {
             return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
         }
-        Pin::new(&mut self.stream).poll_read(context, buffer)
+        let before = buffer.filled().len();
+        ready!(Pin::new(&mut self.socket).poll_read(context, buffer))?;
+        if self.deadline.is_some() && self.socket.refusal.is_none() {
+            self.read_bytes += buffer.filled().len() - before;
+            if self.read_bytes >= PREFACE_BYTES {
+                self.deadline = None;
+            }
+        }
+        Poll::Ready(Ok(()))
     }
 }
 
-impl AsyncWrite for Socket {
+impl AsyncWrite for Connection {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(context, bytes)
+        Pin::new(&mut self.socket).poll_write(context, bytes)
     }
 
     fn poll_write_vectored(
@@ -77,7 +178,7 @@ impl AsyncWrite for Socket {
         context: &mut Context<'_>,
         slices: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(context, slices)
+        Pin::new(&mut self.socket).poll_write_vectored(context, slices)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -85,10 +186,10 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(context)
+        Pin::new(&mut self.socket).poll_flush(context)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(context)
+        Pin::new(&mut self.socket).poll_shutdown(context)
     }
 }

@@ -21,7 +21,7 @@ use crate::{
     error::{invalid, unavailable},
     ids::{DiskId, NodeId, PartitionId, ReplicaId},
     peer::{
-        PROTOCOL, connect, hello,
+        PROTOCOL, hello,
         proto::{HelloResponse, RegisterRequest, RegisterResponse, peer_client::PeerClient},
     },
 };
@@ -220,7 +220,7 @@ impl NodeState {
         let peers = self.config.peers.clone().into_iter().chain(self.links.addresses());
         let others = peers.filter(|(peer, _)| *peer != self.id).map(|(_, address)| address);
         let addresses: BTreeSet<_> = others.chain(self.config.join.iter().cloned()).collect();
-        let answers = join_all(addresses.iter().map(|address| hello(address))).await;
+        let answers = join_all(addresses.iter().map(|address| hello(self, address))).await;
         addresses.into_iter().zip(answers).collect()
     }
 
@@ -232,7 +232,8 @@ impl NodeState {
             lost_controller: self.lost_controller().map(|replica| replica.0),
             protocol: Some(PROTOCOL),
         };
-        let answer = timeout(REGISTER_TIMEOUT, PeerClient::new(connect(address)?).register(request)).await;
+        let answer =
+            timeout(REGISTER_TIMEOUT, PeerClient::new(self.connect(address)?).register(request)).await;
         Ok(answer.map_err(|_| unavailable(format!("{address} does not answer")))??.into_inner())
     }
 

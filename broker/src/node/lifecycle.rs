@@ -21,7 +21,7 @@ use crate::{
     grpc,
     ids::{NodeId, PartitionId},
     partition::Shards,
-    peer::{Presence, Throttle, connect, watch_peers},
+    peer::{Presence, Throttle, endpoint, watch_peers},
 };
 
 const HAND_OVER_LIMIT: Duration = Duration::from_secs(10);
@@ -36,8 +36,9 @@ pub struct Listeners {
 }
 
 impl Listeners {
-    /// Binds the addresses in the settings.
+    /// Binds the addresses in the settings, unless [one would take anybody](NodeConfig::check_own_exposure).
     pub fn bind(config: &NodeConfig) -> Result<Self, NodeError> {
+        config.check_own_exposure()?;
         let bind = |address: &String, flag| {
             let bound = TcpListener::bind(address).and_then(|listener| {
                 listener.set_nonblocking(true)?;
@@ -84,10 +85,13 @@ impl Node {
 
     /// As [`Node::start`], on sockets that are bound already.
     pub async fn start_on(listeners: Listeners, config: NodeConfig) -> Result<Self, NodeError> {
+        config.check_exposure_of(listeners.client.1, listeners.peer.1)?;
         check(&config)?;
         let address = advertised(&config.advertise, listeners.client.1, "--advertise")?;
         let listed = config.advertise_peer.clone().or_else(|| config.peers.get(&config.node_id).cloned());
         let peer_address = advertised(&listed, listeners.peer.1, "--advertise-peer")?;
+        let access = crate::access::Access::new(&config)?;
+        let transport = crate::transport::Transport::new(&config, &address, &peer_address)?;
         raise_open_file_limit();
 
         let (dir, id) = (config.data_dir.clone(), config.node_id);
@@ -126,6 +130,10 @@ impl Node {
             health: Default::default(),
             coordinated: Default::default(),
             jobs: crate::jobs::Jobs::new(&config),
+            access,
+            transport,
+            metrics: Default::default(),
+            backups: Default::default(),
             unacknowledged: Arc::new(Semaphore::new(MAX_UNACKNOWLEDGED_BYTES)),
             edit_turn: Default::default(),
             shutdown: Default::default(),
@@ -146,7 +154,7 @@ impl Node {
         let no_resources =
             |error| NodeError::Config(format!("cannot start: {error}; raise the process's limits"));
         node.threads = unstarted.start(&state).map_err(no_resources)?;
-        grpc::serve(&state, clients, peers).map_err(no_resources)?;
+        grpc::serve(&state, clients, peers)?;
         state.spawn(joining::run(state.clone()));
         state.spawn(replicas::run(state.clone()));
         state.spawn(replicas::heal(state.clone()));
@@ -158,6 +166,8 @@ impl Node {
         state.spawn(janitor::run(state.clone()));
         coordinator::start(&state);
         crate::jobs::start(&state);
+        crate::access::start(&state);
+        crate::transport::start(&state);
         Ok(node)
     }
 
@@ -261,7 +271,7 @@ impl NodeState {
 
 fn check(config: &NodeConfig) -> Result<(), NodeError> {
     let id = config.node_id;
-    let bad_address = config.peers.values().chain(&config.join).find_map(|address| connect(address).err());
+    let bad_address = config.peers.values().chain(&config.join).find_map(|address| endpoint(address).err());
     Err(NodeError::Config(
         if let Some(large) = config.peers.keys().chain([&id]).find(|id| **id > NodeId::MAX) {
             format!("node id {large} is too large; use one up to {}", NodeId::MAX)
@@ -284,7 +294,7 @@ fn check(config: &NodeConfig) -> Result<(), NodeError> {
 fn advertised(given: &Option<String>, bound: SocketAddr, flag: &str) -> Result<String, NodeError> {
     match given {
         Some(address) => {
-            connect(address).map(|_| address.clone()).map_err(|error| NodeError::Config(error.message))
+            endpoint(address).map(|_| address.clone()).map_err(|error| NodeError::Config(error.message))
         }
         None if bound.ip().is_unspecified() => Err(NodeError::Config(format!(
             "others cannot connect to {bound}; say where they can with {flag} HOST:PORT"

@@ -49,6 +49,10 @@ pub(crate) struct NodeState {
     pub health: Health,
     pub coordinated: Coordinated,
     pub jobs: Jobs,
+    pub access: crate::access::Access,
+    pub transport: crate::transport::Transport,
+    pub metrics: crate::metrics::Metrics,
+    pub backups: crate::backup::Backups,
     pub unacknowledged: Arc<Semaphore>,
     /// This node's edits of the metadata go one at a time, since they would only conflict.
     pub edit_turn: tokio::sync::Mutex<()>,

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use logmill_proto::v1::{Error, ErrorCode};
 
 use super::{
-    check_protocol, connect,
+    check_protocol,
     proto::{self, peer_client::PeerClient},
     wire,
 };
@@ -21,8 +21,8 @@ const HELLO_TIMEOUT: Duration = Duration::from_secs(2);
 const LIVENESS_POLL: Duration = Duration::from_millis(250);
 
 /// Asks whoever listens at the address who it is.
-pub(crate) async fn hello(address: &str) -> Result<proto::HelloResponse, Error> {
-    let mut client = PeerClient::new(connect(address)?);
+pub(crate) async fn hello(node: &NodeState, address: &str) -> Result<proto::HelloResponse, Error> {
+    let mut client = PeerClient::new(node.connect(address)?);
     let answer = tokio::time::timeout(HELLO_TIMEOUT, client.hello(proto::HelloRequest {})).await;
     let answer = answer.map_err(|_| unavailable("it does not answer"))??.into_inner();
     check_protocol(answer.protocol)?;

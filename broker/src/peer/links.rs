@@ -62,18 +62,16 @@ struct Queue {
     bytes: usize,
 }
 
-/// A connection to a node's listener, made on first use and again after each failure.
-pub(crate) fn connect(address: &str) -> Result<Channel, Error> {
-    let endpoint = Endpoint::from_shared(format!("http://{address}"))
+/// The settings of a connection to another node. It fails if the address is malformed.
+pub(crate) fn endpoint(address: &str) -> Result<Endpoint, Error> {
+    Ok(Endpoint::from_shared(format!("http://{address}"))
         .map_err(|_| invalid(format!("{address:?} is not an address; give HOST:PORT")))?
-        .connect_timeout(Duration::from_secs(2))
         .tcp_nodelay(true)
         .http2_keep_alive_interval(KEEP_ALIVE_EVERY)
         .keep_alive_timeout(KEEP_ALIVE_LIMIT)
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
-        .max_frame_size(MAX_FRAME);
-    Ok(endpoint.connect_lazy())
+        .max_frame_size(MAX_FRAME))
 }
 
 fn size(message: &Message) -> usize {
@@ -130,6 +128,11 @@ impl Links {
 }
 
 impl NodeState {
+    /// A new connection to the peer listener at this address, made on first use and again after each failure.
+    pub fn connect(&self, address: &str) -> Result<Channel, Error> {
+        Ok(self.transport.channel(endpoint(address)?, address))
+    }
+
     /// A channel to another node's peer listener.
     pub fn channel(&self, node: NodeId) -> Result<Channel, Error> {
         let channel = self.links.0.read().get(&node).map(|link| link.bulk.channel.clone());
@@ -149,7 +152,7 @@ impl NodeState {
         }
         let lane = || {
             let (queue, filled, drained, reconnect) = Default::default();
-            Some(Arc::new(Lane { channel: connect(address).ok()?, queue, filled, drained, reconnect }))
+            Some(Arc::new(Lane { channel: self.connect(address).ok()?, queue, filled, drained, reconnect }))
         };
         let (Some(control), Some(bulk)) = (lane(), lane()) else { return };
         let closed = CancellationToken::new();

@@ -10,7 +10,7 @@ mod wire;
 
 pub(crate) use self::{
     calls::hello,
-    links::{Links, connect},
+    links::{Links, endpoint},
     presence::{Presence, watch_peers},
     service::PeerService,
     snapshot::{Throttle, send_snapshot},

@@ -129,7 +129,9 @@ impl PeerService {
         let (from, metadata) = (NodeId(opening.from), self.0.metadata());
         let refusal = if opening.to != self.0.id.0 || from == self.0.id {
             format!("this is node {}, not node {}; check the peer addresses", self.0.id, opening.to)
-        } else if metadata.cluster.removed.contains_key(&DiskId(opening.disk)) {
+        } else if metadata.cluster.removed.contains_key(&DiskId(opening.disk))
+            || self.0.identity.get().banned.contains(&DiskId(opening.disk))
+        {
             format!("node {from} was removed from the cluster")
         } else if self.0.presence.live_disk(from).is_some_and(|disk| disk.0 != opening.disk) {
             format!("another node {from} is running; give each node its own --node-id")

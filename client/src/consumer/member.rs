@@ -14,10 +14,11 @@ use logmill_proto::v1::{
 };
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
-use tonic::{Response, Status, transport::Channel};
+use tonic::{Response, Status};
 
 use super::commit::{Through, is_superseded};
 use super::state::{Change, Shared};
+use crate::channel::Channel;
 use crate::client::rpc;
 use crate::group::wire::{self, Subscription};
 use crate::group::{self, Partitions, assignor};

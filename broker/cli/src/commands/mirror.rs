@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::connection::Connection;
 use crate::error::Result;
-use crate::mirror::{self, Options, parse_address};
+use crate::mirror::{self, Options, SecurityFlags, parse_address};
 use crate::output::{Table, counted, print};
 use crate::signals::stop_request;
 
@@ -39,12 +39,15 @@ pub(crate) struct Mirror {
     /// Print the summary as JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    security: SecurityFlags,
 }
 
 impl Mirror {
     pub async fn run(self, connection: &Connection) -> Result {
         let options = Options {
             brokers: self.from,
+            security: self.security.load()?,
             name: self.name,
             topics: self.topic,
             groups: (!self.no_groups).then_some(self.group),

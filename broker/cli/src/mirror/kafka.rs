@@ -1,30 +1,25 @@
-//! A small Kafka client: connections, version negotiation, metadata and offset lookups.
+//! A small Kafka client: a pool of connections, metadata and offset lookups.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 use std::ops::RangeInclusive;
+use std::result;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
-use std::{io, result};
 
-use bytes::{BufMut, Bytes, BytesMut};
 use futures_util::future::try_join_all;
 use logmill_kafka::KAFKA_PORT;
 use logmill_kafka::protocol::{codes::*, *};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
+use super::connection::Connection;
+use super::security::Security;
 use crate::error::{Failure, Result};
 
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(200);
 pub(super) const READ_COMMITTED: i8 = 1;
-const CLIENT_ID: &str = "logmill-mirror";
 /// How long a broker may be silent before its connection counts as lost.
 const SILENCE: Duration = Duration::from_secs(10);
-const MAX_RESPONSE_BYTES: usize = 256 << 20;
-const READ_STEP_BYTES: usize = 1 << 20;
-const PLAINTEXT_ONLY: &str = "--from needs a Kafka listener without TLS or SASL";
 
 /// Why a call to Kafka failed.
 #[derive(Clone, Debug)]
@@ -97,6 +92,7 @@ pub(super) enum Edge {
 pub(super) struct Kafka {
     pub timeout: Duration,
     bootstrap: Vec<String>,
+    security: Security,
     state: Mutex<State>,
 }
 
@@ -109,8 +105,8 @@ struct State {
 }
 
 impl Kafka {
-    pub fn new(bootstrap: Vec<String>, timeout: Duration) -> Self {
-        Self { timeout, bootstrap, state: Mutex::default() }
+    pub fn new(bootstrap: Vec<String>, security: Security, timeout: Duration) -> Self {
+        Self { timeout, bootstrap, security, state: Mutex::default() }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -176,7 +172,7 @@ impl Kafka {
         let idle = self.state().idle.remove(&address);
         let mut connection = match idle {
             Some(connection) => connection,
-            None => Connection::open(&address, SILENCE.min(self.timeout)).await?,
+            None => Connection::open(&address, &self.security, SILENCE.min(self.timeout)).await?,
         };
         let response = connection.call(versions, request).await?;
         self.state().idle.insert(address, connection);
@@ -262,84 +258,6 @@ impl Kafka {
         })
         .await
     }
-}
-
-struct Connection {
-    address: String,
-    socket: TcpStream,
-    silence: Duration,
-    apis: Vec<ApiRange>,
-    correlation_id: i32,
-}
-
-impl Connection {
-    async fn open(address: &str, silence: Duration) -> Attempt<Self> {
-        let socket = within(silence, TcpStream::connect(address)).await;
-        let socket = socket
-            .and_then(|socket| socket.set_nodelay(true).map(|()| socket))
-            .map_err(|cause| Trouble::Passing(format!("cannot reach Kafka at {address}: {cause}")))?;
-        let mut connection =
-            Self { address: address.to_owned(), socket, silence, apis: Vec::new(), correlation_id: 0 };
-        connection.apis = connection.exchange(0, &ApiVersionsRequest::default()).await?.apis;
-        Ok(connection)
-    }
-
-    async fn call<R: Request>(&mut self, versions: RangeInclusive<i16>, request: &R) -> Attempt<R::Response> {
-        let served = self.apis.iter().find(|api| api.key == R::API.key);
-        match served.and_then(|api| versions.rev().find(|version| (api.min..=api.max).contains(version))) {
-            Some(version) => self.exchange(version, request).await,
-            None => Err(Trouble::Lasting(format!(
-                "{} serves no version of {} that mirror speaks; it needs a broker of Kafka 1.1 or later",
-                self.address,
-                R::API.name
-            ))),
-        }
-    }
-
-    async fn exchange<R: Request>(&mut self, version: i16, request: &R) -> Attempt<R::Response> {
-        self.correlation_id = self.correlation_id.wrapping_add(1);
-        let frame =
-            self.transfer(&encode_request(version, self.correlation_id, CLIENT_ID, request).concat()).await;
-        let (address, api) = (&self.address, R::API.name);
-        let unreadable = |cause: &dyn Display| {
-            Trouble::Lasting(format!(
-                "cannot read the answer of {address} to {api}: {cause}; {PLAINTEXT_ONLY}"
-            ))
-        };
-        let frame = frame.map_err(|cause| match cause.kind() {
-            io::ErrorKind::InvalidData => unreadable(&cause),
-            // A listener that wants TLS or SASL hangs up on one of the first two requests.
-            _ if self.correlation_id <= 2 => {
-                Trouble::Passing(format!("{address} did not answer {api}: {cause}; {PLAINTEXT_ONLY}"))
-            }
-            _ => Trouble::Passing(format!("lost the connection to Kafka at {address}: {cause}")),
-        })?;
-        match decode_response::<R>(version, frame).map_err(|cause| unreadable(&cause))? {
-            (id, response) if id == self.correlation_id => Ok(response),
-            _ => Err(unreadable(&"it answers another request")),
-        }
-    }
-
-    async fn transfer(&mut self, request: &[u8]) -> io::Result<Bytes> {
-        within(self.silence, self.socket.write_all(request)).await?;
-        let size = within(self.silence, self.socket.read_u32()).await? as usize;
-        if size > MAX_RESPONSE_BYTES {
-            return Err(io::Error::new(io::ErrorKind::InvalidData, format!("it claims {size} bytes")));
-        }
-        let mut frame = BytesMut::new();
-        while frame.len() < size {
-            let left = size - frame.len();
-            frame.reserve(left.min(READ_STEP_BYTES));
-            if within(self.silence, self.socket.read_buf(&mut (&mut frame).limit(left))).await? == 0 {
-                return Err(io::ErrorKind::UnexpectedEof.into());
-            }
-        }
-        Ok(frame.freeze())
-    }
-}
-
-async fn within<T>(limit: Duration, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-    timeout(limit, work).await?
 }
 
 #[cfg(test)]

@@ -5,10 +5,12 @@
 //! new offsets, and an [`offset_map`] for each partition translates the positions of [`groups`].
 
 mod committed;
+mod connection;
 mod groups;
 mod journal;
 mod kafka;
 mod offset_map;
+mod security;
 mod sink;
 mod source;
 mod topics;
@@ -28,12 +30,14 @@ use sink::Sink;
 use source::Source;
 
 pub(crate) use kafka::parse_address;
+pub(crate) use security::{Security, SecurityFlags};
 
 /// How often new topics and partitions are looked for, and groups are translated.
 const REVIEW_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(crate) struct Options {
     pub brokers: Vec<String>,
+    pub security: Security,
     pub name: String,
     /// Empty for all.
     pub topics: Vec<String>,
@@ -58,7 +62,7 @@ pub(crate) async fn run(
     options: &Options,
     mut stop: impl Future<Output = ()> + Unpin,
 ) -> Result<Summary> {
-    let kafka = Kafka::new(options.brokers.clone(), options.timeout);
+    let kafka = Kafka::new(options.brokers.clone(), options.security.clone(), options.timeout);
     let listing = kafka.list(&options.topics).await?;
     if listing.cluster == client.admin().cluster_status().await?.cluster_id {
         return Err(Failure::new(

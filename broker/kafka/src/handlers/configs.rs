@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use logmill_broker::access::{Operation, Resource};
 use logmill_proto::v1::{self as native, AlterTopicRequest, TopicSetting};
 
 use super::{Call, Refusal, distinct};
@@ -70,6 +71,7 @@ async fn topic_settings(call: Call<'_>, name: &str) -> Result<Vec<TopicSetting>,
 
 /// The settings that tools ask a broker for. An empty name asks for those changed at run time, which are none.
 async fn broker_settings(call: Call<'_>, name: &str) -> Result<Vec<TopicSetting>, Refusal> {
+    call.broker.authorize(Operation::Describe, Resource::Cluster).await?;
     let id = call.broker.node_id().to_string();
     if name.is_empty() {
         return Ok(Vec::new());
@@ -79,10 +81,11 @@ async fn broker_settings(call: Call<'_>, name: &str) -> Result<Vec<TopicSetting>
             format!("this is node {id}; ask each node for its own settings"),
         ));
     }
-    // What a new topic would get.
+    // What a new topic would get. Knowing that takes no right to create one.
     let name = "logmill.topic.that.is.never.created".to_owned();
     let fresh = call
         .broker
+        .unrestricted()
         .create_topic(native::CreateTopicRequest { name, validate_only: true, ..Default::default() })
         .await?;
     let default = |name: &str| {

@@ -1,10 +1,10 @@
 //! Fetch. There are no sessions: every request names all its partitions, and every response lists them all.
 
-use logmill_broker::Fetched;
+use logmill_broker::{Fetched, access::Traffic};
 use logmill_proto::v1 as native;
 use logmill_record::{Batch, Compression};
 
-use super::{Call, metadata::topic_name, offsets::check_epoch};
+use super::{Call, metadata::topic_name, offsets::check_epoch, throttle_ms};
 use crate::{
     errors,
     protocol::{codes::*, *},
@@ -62,7 +62,7 @@ pub(super) async fn fetch(call: Call<'_>, request: FetchRequest) -> FetchRespons
         Ok(fetched) => answers.zip(fetched).for_each(|(answer, read)| fill(call, &reading, answer, read)),
         Err(error) => answers.for_each(|answer| answer.error = errors::read(&error)),
     }
-    FetchResponse { topics, ..Default::default() }
+    FetchResponse { topics, throttle_ms: throttle_ms(call.broker, Traffic::Fetch), ..Default::default() }
 }
 
 fn fill(call: Call<'_>, reading: &native::FetchRequest, answer: &mut FetchedPartition, read: Fetched) {

@@ -25,7 +25,9 @@ pub(super) async fn find_coordinator(
     for key in request.keys {
         // Each failure can take seconds, so the keys after one share it.
         coordinators.push(match coordinators.last() {
-            Some(failed) if failed.error != NONE => Coordinator { key, ..failed.clone() },
+            Some(failed) if failed.error == COORDINATOR_NOT_AVAILABLE => {
+                Coordinator { key, ..failed.clone() }
+            }
             _ => coordinator(call, request.key_type, key).await,
         });
     }
@@ -41,14 +43,15 @@ async fn coordinator(call: Call<'_>, key_type: i8, key: String) -> Coordinator {
             return Coordinator { key, error: INVALID_REQUEST, error_message, ..Default::default() };
         }
     };
-    let error_message = match node.map(|node| coordinator_address(call, node)) {
+    let failure = match node.map(|node| coordinator_address(call, node)) {
         Ok(Some(MetadataBroker { id, host, port, .. })) => {
             return Coordinator { key, node_id: id, host, port, ..Default::default() };
         }
         Ok(None) => None,
-        Err(error) => Some(error.message),
+        Err(error) => Some(error),
     };
-    Coordinator { key, error: COORDINATOR_NOT_AVAILABLE, error_message, ..Default::default() }
+    let error = failure.as_ref().and_then(errors::denial).unwrap_or(COORDINATOR_NOT_AVAILABLE);
+    Coordinator { key, error, error_message: failure.map(|failure| failure.message), ..Default::default() }
 }
 
 pub(super) async fn join(call: Call<'_>, request: JoinGroupRequest) -> JoinGroupResponse {

@@ -104,8 +104,9 @@ async fn named_topics(
                 .collect());
         }
     };
-    let missing =
-        topics.iter_mut().filter(|topic| create && topic.error.is_some() && is_valid_name(&topic.name));
+    let is_unknown = |error: &Error| !error.code().is_denied();
+    let missing = (topics.iter_mut())
+        .filter(|topic| create && topic.error.as_ref().is_some_and(is_unknown) && is_valid_name(&topic.name));
     in_parallel(missing.take(MAX_AUTO_CREATIONS).collect(), |topic| async move {
         let request = native::CreateTopicRequest { name: topic.name.clone(), ..Default::default() };
         match call.broker.create_topic(request).await {
@@ -113,6 +114,8 @@ async fn named_topics(
             Err(error) if error.code() == ErrorCode::TopicExists || error.code().is_retriable() => {
                 topic.error = Some(error)
             }
+            // As in Kafka.
+            Err(error) if error.code().is_denied() => topic.error = Some(error),
             Err(_) => {}
         }
     })
@@ -156,6 +159,7 @@ fn response(
             None => NONE,
             Some(_) if !is_valid_name(&topic.name) => INVALID_TOPIC_EXCEPTION,
             Some(ErrorCode::UnknownTopic) => UNKNOWN_TOPIC_OR_PARTITION,
+            Some(code) if code.is_denied() => TOPIC_AUTHORIZATION_FAILED,
             Some(_) => LEADER_NOT_AVAILABLE,
         },
         name: Some(topic.name),

@@ -14,11 +14,11 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use bytes::Bytes;
 use futures_util::future::join_all;
-use logmill_broker::Broker;
+use logmill_broker::{Broker, access::Traffic};
 use logmill_proto::v1::Error;
 
 pub(crate) use self::produce::{FirstBatches, Produced, produce};
-use crate::{KafkaConfig, connection::Closed, errors, listener::Shared, protocol::*};
+use crate::{KafkaConfig, connection::Closed, errors, protocol::*};
 
 /// How many items of one request are worked on at once.
 const PARALLEL_ITEMS: usize = 32;
@@ -34,8 +34,7 @@ pub(crate) struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    pub fn new(shared: &'a Shared, header: &'a Header, client_host: IpAddr) -> Self {
-        let Shared { broker, config, .. } = shared;
+    pub fn new(broker: &'a Broker, config: &'a KafkaConfig, header: &'a Header, client_host: IpAddr) -> Self {
         Self { broker, config, version: header.version, client_id: &header.client_id, client_host }
     }
 }
@@ -55,7 +54,7 @@ impl From<Error> for Refusal {
     }
 }
 
-/// The response to any request but Produce.
+/// The response to any request but Produce and those of a login.
 pub(crate) async fn answer(call: Call<'_>, header: &Header, body: Reader) -> Result<Vec<Bytes>, Closed> {
     if header.key == MetadataRequest::API.key {
         let response = Box::pin(metadata::metadata(call, decode_request(header.version, body)?)).await?;
@@ -122,6 +121,11 @@ async fn api_versions(_: Call<'_>, _: ApiVersionsRequest) -> ApiVersionsResponse
 
 fn range(api: &Api) -> ApiRange {
     ApiRange { key: api.key, min: *api.versions.start(), max: *api.versions.end() }
+}
+
+/// How long the caller should pause to be within its quota. Clients do so by themselves, and show it in their metrics.
+pub(crate) fn throttle_ms(broker: &Broker, traffic: Traffic) -> i32 {
+    broker.quota_delay(traffic).as_millis().try_into().unwrap_or(i32::MAX)
 }
 
 /// The results in the order of the items.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use logmill_broker::access::{Operation, Resource};
 use logmill_proto::v1::{self as native, ErrorCode, TransactionState, TransactionalProducer};
 
 use super::{
@@ -54,6 +55,17 @@ pub(super) async fn add_partitions(
     let adding =
         native::AddToTransactionRequest { producer, partitions: partitions.clone(), groups: Vec::new() };
     let error = code(call, call.broker.add_to_transaction(adding).await);
+    if error == TOPIC_AUTHORIZATION_FAILED {
+        let rights = call.broker.rights().await.ok();
+        let may_write = |topic: &str| {
+            rights.as_ref().is_some_and(|rights| rights.allows(Operation::Write, Resource::Topic(topic)))
+        };
+        let some_denied = !partitions.iter().all(|asked| may_write(&asked.topic));
+        let codes = (partitions.iter()).map(|asked| {
+            if some_denied && may_write(&asked.topic) { OPERATION_NOT_ATTEMPTED } else { error }
+        });
+        return AddPartitionsToTxnResponse { topics: each_with(request.topics, codes), ..Default::default() };
+    }
     let mut counts = BTreeMap::new();
     if error == UNKNOWN_TOPIC_OR_PARTITION {
         let topics = distinct(request.topics.iter().map(|topic| topic.name.clone()).collect(), String::clone);

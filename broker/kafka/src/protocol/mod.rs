@@ -6,6 +6,7 @@ mod admin;
 pub mod codes;
 mod groups;
 mod log;
+mod sasl;
 mod transactions;
 mod wire;
 
@@ -17,6 +18,7 @@ pub use self::{
     admin::*,
     groups::*,
     log::*,
+    sasl::*,
     transactions::*,
     wire::{Malformed, Reader, RecordSet, Wire, Writer},
 };
@@ -64,6 +66,7 @@ apis! {
     14 SyncGroup 0..=5, flexible 4, SyncGroupRequest => SyncGroupResponse;
     15 DescribeGroups 0..=5, flexible 5, DescribeGroupsRequest => DescribeGroupsResponse;
     16 ListGroups 0..=5, flexible 3, ListGroupsRequest => ListGroupsResponse;
+    17 SaslHandshake 0..=1, flexible i16::MAX, SaslHandshakeRequest => SaslHandshakeResponse;
     18 ApiVersions 0..=4, flexible 3, ApiVersionsRequest => ApiVersionsResponse;
     19 CreateTopics 2..=7, flexible 5, CreateTopicsRequest => CreateTopicsResponse;
     20 DeleteTopics 1..=6, flexible 4, DeleteTopicsRequest => DeleteTopicsResponse;
@@ -76,6 +79,7 @@ apis! {
     28 TxnOffsetCommit 0..=3, flexible 3, TxnOffsetCommitRequest => TxnOffsetCommitResponse;
     32 DescribeConfigs 1..=4, flexible 4, DescribeConfigsRequest => DescribeConfigsResponse;
     33 AlterConfigs 0..=2, flexible 2, AlterConfigsRequest => AlterConfigsResponse;
+    36 SaslAuthenticate 0..=2, flexible 2, SaslAuthenticateRequest => SaslAuthenticateResponse;
     37 CreatePartitions 0..=3, flexible 2, CreatePartitionsRequest => CreatePartitionsResponse;
     42 DeleteGroups 0..=2, flexible 2, DeleteGroupsRequest => DeleteGroupsResponse;
     44 IncrementalAlterConfigs 0..=1, flexible 1, IncrementalAlterConfigsRequest => AlterConfigsResponse;
