@@ -4,14 +4,14 @@
 //! in this node's copy of the metadata. So a change applies to connections that are open already. A call is
 //! checked on the node that takes it, before it is passed on, and nodes trust each other.
 //!
-//! | Part                      | Job                                                          |
-//! |---------------------------|--------------------------------------------------------------|
-//! | `record`, `credential`    | Users as the controller keeps them                           |
-//! | `password`, `scram`, `token` | The three ways to log in                                  |
-//! | `caller`, `rights`        | From a handle to its rights, and from those to a verdict     |
-//! | `calls`, `jobs`           | The rights that the coordinators' calls and running jobs need |
-//! | `quota`                   | Byte rates                                                   |
-//! | `users`, `startup`        | Changing users, and what a node does before it serves anyone |
+//! | Part                         | Job                                                           |
+//! |------------------------------|---------------------------------------------------------------|
+//! | `record`, `credential`       | Users as the controller keeps them                            |
+//! | `password`, `scram`, `token` | The three ways to log in                                      |
+//! | `caller`, `rights`           | From a handle to its rights, and from those to a verdict      |
+//! | `calls`, `jobs`              | The rights that the coordinators' calls and running jobs need |
+//! | `quota`                      | Byte rates                                                    |
+//! | `users`, `startup`           | Changing users, and what a node does before it serves anyone  |
 
 mod caller;
 mod calls;

@@ -12,6 +12,7 @@ use tokio::time::timeout;
 use super::{UserRecord, credential::Credentials};
 use crate::{
     error::{blocking, unavailable},
+    ids::PartitionId,
     node::NodeState,
 };
 
@@ -34,9 +35,12 @@ pub(crate) fn start(node: &Arc<NodeState>) {
 }
 
 impl NodeState {
-    /// Whether the node does not know yet if callers must log in.
+    /// Whether the node does not know if callers must log in, and has no controller to ask.
     pub(crate) fn is_undecided(&self) -> bool {
-        !*self.access.settled.borrow() && !self.requires_login(&self.metadata())
+        let settled = *self.access.settled.borrow();
+        !settled
+            && !self.requires_login(&self.metadata())
+            && self.leader_of(PartitionId::CONTROLLER).is_none()
     }
 
     /// Waits a while until the metadata can be believed about users.

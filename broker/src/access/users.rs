@@ -6,7 +6,11 @@ use futures_util::future::join_all;
 use logmill_proto::v1::{self, Error, ErrorCode};
 use serde::{Deserialize, Serialize};
 
-use super::{Password, Secret, UserRecord, clipped, credential::Credentials, record::Rule};
+use super::{
+    Password, Secret, UserRecord, clipped,
+    credential::Credentials,
+    record::{Rule, noun, verb},
+};
 use crate::{
     Broker,
     cluster::{Edit, Metadata},
@@ -21,6 +25,7 @@ const MAX_NAME_BYTES: usize = 64;
 const LEAST_BYTES_PER_SECOND: u64 = 1024;
 /// How long a change waits for a node that is up but slow to hear of it.
 const SPREAD_WAIT: Duration = Duration::from_secs(5);
+const LOGGED_CHANGES: usize = 20;
 const EXPORT_VERSION: u32 = 1;
 
 impl Broker {
@@ -44,7 +49,11 @@ impl Broker {
                 Ok(user.description())
             }
         };
-        self.change_users("created", &name, create).await
+        self.change_users(
+            &format!("created the {} {name}", if admin { "administrator" } else { "user" }),
+            create,
+        )
+        .await
     }
 
     /// Changes a user's password, role, rights or quotas. A job of theirs that loses a right that it needs fails.
@@ -58,6 +67,7 @@ impl Broker {
                 "a quota is at least {LEAST_BYTES_PER_SECOND} bytes a second; give that, or 0 for no limit"
             )));
         }
+        let did = format!("changed the user {}: {}", request.name, summary(&request));
         let credentials = match request.password {
             Some(password) => Some(hashed(password).await?),
             None => None,
@@ -74,7 +84,7 @@ impl Broker {
             edit.save_user(user);
             Ok(description)
         };
-        self.change_users("changed", &request.name, alter).await
+        self.change_users(&did, alter).await
     }
 
     /// Removes a user. Their logins end and their jobs fail.
@@ -85,7 +95,7 @@ impl Broker {
             edit.put_user(name, None);
             Ok(())
         };
-        self.change_users("removed", name, delete).await
+        self.change_users(&format!("removed the user {name}"), delete).await
     }
 
     /// Describes a user, or with an empty name the caller. Only administrators can describe others.
@@ -113,7 +123,6 @@ impl Broker {
     async fn change_users<T>(
         &self,
         did: &str,
-        name: &str,
         change: impl Fn(&mut Edit) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let changed = self.node.update(|edit| {
@@ -125,7 +134,7 @@ impl Broker {
             edit.finish_changing_users().map(|()| result)
         });
         let result = changed.await?;
-        tracing::info!("{} {did} the user {name}", self.user().unwrap_or("a caller without a login"));
+        tracing::info!("{} {did}", self.user().unwrap_or("a caller without a login"));
         self.node.spread_metadata().await;
         Ok(result)
     }
@@ -201,6 +210,25 @@ impl Edit {
         self.stop_jobs_without_rights();
         Ok(())
     }
+}
+
+/// What a request changes, for the log.
+fn summary(request: &v1::AlterUserRequest) -> String {
+    let right = |did: &str, acl: &v1::Acl| {
+        let (verb, noun, star) = (verb(acl.operation()), noun(acl.kind()), if acl.prefix { "*" } else { "" });
+        format!("{did} {verb} on {noun} {:?}{star}", clipped(&acl.name))
+    };
+    let settings = [
+        request.password.as_ref().map(|_| "a new password".to_owned()),
+        request.admin.map(|admin| format!("administrator {admin}")),
+        request.produce_bytes_per_second.map(|rate| format!("produce quota {rate}")),
+        request.fetch_bytes_per_second.map(|rate| format!("fetch quota {rate}")),
+    ];
+    let revoked = request.revoke.iter().map(|acl| right("revoked", acl));
+    let granted = request.grant.iter().map(|acl| right("granted", acl));
+    let mut changes = settings.into_iter().flatten().chain(revoked).chain(granted);
+    let shown = Vec::from_iter(changes.by_ref().take(LOGGED_CHANGES)).join(", ");
+    if changes.next().is_some() { format!("{shown} and more") } else { shown }
 }
 
 async fn hashed(password: String) -> Result<Credentials, Error> {

@@ -201,7 +201,9 @@ impl<M: Machine> Host<'_, M> {
         term: u64,
         perform: &impl Fn(&Arc<Shard<M>>, M::Action),
     ) {
-        let loaded = Shard::load(partition, term).await.map(|(shard, offset)| (Arc::new(shard), offset));
+        let restored_at = self.node.metadata().cluster.restored_at;
+        let loaded =
+            Shard::load(partition, term, restored_at).await.map(|(shard, offset)| (Arc::new(shard), offset));
         let serving = Serving::new(self.shards, id.index, loaded.clone().map(|(shard, _)| shard));
         match loaded {
             Ok((shard, offset)) => {

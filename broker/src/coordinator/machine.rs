@@ -27,6 +27,8 @@ pub(crate) trait Machine: Send + Sized + 'static {
     fn new(seed: u64) -> Self;
     /// Takes the stored records, in order, before anything else.
     fn load(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), FormatError>;
+    /// Says when the records were restored from a backup, or 0. Time before that does not count towards expiry.
+    fn set_restored_at(&mut self, _time: Millis) {}
     /// Resumes the work that the loaded records left unfinished.
     fn start(&mut self, now: Millis);
     fn handle_timeout(&mut self, now: Millis);

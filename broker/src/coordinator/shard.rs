@@ -49,10 +49,15 @@ struct State<M> {
 
 impl<M: Machine> Shard<M> {
     /// Replays the partition, and gives the offset at which the shard's own records start.
-    pub(super) async fn load(partition: Arc<Partition>, term: u64) -> Result<(Self, i64), Error> {
+    pub(super) async fn load(
+        partition: Arc<Partition>,
+        term: u64,
+        restored_at: Millis,
+    ) -> Result<(Self, i64), Error> {
         let reader = partition.clone();
         let (mut machine, offset) = blocking(move || replay::<M>(&reader)).await??;
         let start_time = now_ms();
+        machine.set_restored_at(restored_at);
         machine.start(start_time);
         let shard = Self {
             state: Mutex::new(State { machine, round: 1, awaited: false }),

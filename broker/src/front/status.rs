@@ -10,7 +10,7 @@ impl Broker {
     /// and so cannot tell whether a login is needed, says only that and which nodes it hears from.
     pub async fn cluster_status(&self) -> Result<v1::ClusterStatus, Error> {
         let node = &self.node;
-        let undecided = node.is_undecided() && node.leader_of(PartitionId::CONTROLLER).is_none();
+        let undecided = node.is_undecided();
         if !undecided {
             self.authorize(Operation::Describe, Resource::Cluster).await?;
         }

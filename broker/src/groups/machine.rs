@@ -65,6 +65,7 @@ pub(crate) struct Groups {
     groups: BTreeMap<String, Group>,
     timers: BTreeSet<(Millis, String)>,
     next_sweep: Millis,
+    restored_at: Millis,
     /// Groups whose membership must be stored or deleted. Many changes in a row make one record.
     changed: BTreeSet<String>,
     /// Each producer's last ended transaction, and when: its verified offsets may still be on their way.
@@ -331,7 +332,8 @@ impl Groups {
     fn sweep(&mut self, now: Millis) {
         self.endings.retain(|_, (_, time)| now - *time <= ENDING_RETENTION);
         self.groups.retain(|name, Group { membership, offsets, .. }| {
-            let is_old = |offset: &StoredOffset| now - offset.commit_time >= OFFSET_RETENTION;
+            let is_old =
+                |offset: &StoredOffset| now - offset.commit_time.max(self.restored_at) >= OFFSET_RETENTION;
             let empty_for = membership.empty_since().map(|since| now - since);
             if offsets.pending.is_empty()
                 && empty_for.is_none_or(|time| time >= OFFSET_RETENTION)
@@ -361,6 +363,7 @@ impl Machine for Groups {
             groups: BTreeMap::new(),
             timers: BTreeSet::new(),
             next_sweep: 0,
+            restored_at: 0,
             changed: BTreeSet::new(),
             endings: BTreeMap::new(),
             bytes: 0,
@@ -389,6 +392,10 @@ impl Machine for Groups {
         }
         self.forget_if_unused(&key.group);
         Ok(())
+    }
+
+    fn set_restored_at(&mut self, time: Millis) {
+        self.restored_at = time;
     }
 
     fn start(&mut self, now: Millis) {

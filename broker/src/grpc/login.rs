@@ -17,14 +17,16 @@ use tower::{Service, ServiceExt, layer::layer_fn};
 
 use crate::{Broker, access::Mechanism, error::invalid};
 
-/// More than any message of a login, which is read before anybody has logged in.
-pub(super) const MAX_LOGIN_BYTES: usize = 4096;
+/// The largest message that is read from a caller who has not logged in.
+pub(super) const MAX_OPEN_BYTES: usize = 4096;
 /// How long a client may take over each of its messages.
 const MESSAGE_WAIT: Duration = Duration::from_secs(10);
 const TOKEN_LIFETIME: Duration = Duration::from_secs(12 * 3600);
 
 const OPEN_SERVICES: [&str; 2] = ["/grpc.health.v1.Health/", "/logmill.v1.Sessions/"];
-const STATUS_CALL: &str = "/logmill.v1.Admin/GetClusterStatus";
+/// What an operator needs of a node that has no controller, and so cannot tell whether a login is needed. Such a
+/// node was started without a password, so it listens on loopback or was told to be insecure.
+const RESCUE_CALLS: [&str; 2] = ["/logmill.v1.Admin/GetClusterStatus", "/logmill.v1.Backup/RecoverCluster"];
 
 impl Broker {
     /// The handle for whoever made a call. A call that did not pass the gate gets this one.
@@ -63,11 +65,12 @@ where
         let Self { inner, broker } = self.clone();
         let (header, path) =
             (request.headers_mut().remove(http::header::AUTHORIZATION), request.uri().path());
-        // A node that cannot find its cluster must be able to say so, and its status then shows no more.
-        let is_open = OPEN_SERVICES.iter().any(|service| path.starts_with(service))
-            || path == STATUS_CALL && broker.node.is_undecided();
+        let is_open = OPEN_SERVICES.iter().any(|service| path.starts_with(service));
+        let is_rescue = RESCUE_CALLS.contains(&path) && broker.node.is_undecided();
         let call = async move {
-            if !is_open {
+            if is_rescue {
+                request.extensions_mut().insert(broker.unrestricted());
+            } else if !is_open {
                 match broker.log_in_with_header(header.as_ref().map(|header| header.as_bytes())).await {
                     Ok(caller) => drop(request.extensions_mut().insert(caller)),
                     Err(error) => return Ok(Status::from(error).into_http()),

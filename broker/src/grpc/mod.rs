@@ -63,6 +63,8 @@ pub(crate) fn serve(
             .add_service(reflection().build_v1alpha().map_err(unreflected)?);
     let for_peers = coordinator::add_routes(jobs::add_routes(Routes::default(), node, true), node, true)
         .add_service(PeerServer::new(PeerService(node.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES));
+    let for_clients = crate::backup::add_routes(for_clients, node, false);
+    let for_peers = crate::backup::add_routes(for_peers, node, true);
     socket::listen(node, clients, login::gated(for_clients, Broker::new(node.clone())), Port::Clients)?;
     socket::listen(node, peers, for_peers, Port::Peers)?;
 

@@ -64,7 +64,7 @@ fn summary_json(job: &JobSummary) -> Value {
         "name": job.name, "id": job.id, "state": state(job), "error": non_empty(&job.error), "kind": job.kind,
         "code": job.code, "params": job.params, "on_error": on_error(job), "inputs": job.inputs, "outputs": job.outputs,
         "stores": job.stores.iter().map(store).collect::<Value>(), "revision": job.revision,
-        "submitted_at": job.submitted_at,
+        "submitted_at": job.submitted_at, "owner": Some(&job.owner).filter(|owner| !owner.is_empty()),
     })
 }
 
@@ -87,6 +87,9 @@ pub(super) fn print_description(description: &JobDescription, json: bool) -> Res
     }
     let mut facts = connections(&job);
     facts.row(&[&"Code:", &format_args!("{} {}, revision {}", job.kind, job.code, job.revision)]);
+    if !job.owner.is_empty() {
+        facts.row(&[&"Owner:", &job.owner]);
+    }
     facts.row(&[&"Params:", &list(job.params.iter().map(|(key, value)| format!("{key}={value}")))]);
     facts.row(&[&"On error:", &on_error(&job)]);
     for topic in &description.internal_topics {

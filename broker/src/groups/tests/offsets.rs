@@ -135,6 +135,21 @@ fn offsets_expire_a_week_after_the_group_empties() {
 }
 
 #[test]
+fn restored_offsets_are_kept_for_a_week_from_the_restore() {
+    let (mut test, members) = Test::stable(&[consumer("a", "t")]);
+    test.commit_as(Some(&members[0]), None, "t", 1).unwrap();
+    test.leave(&members[0]);
+    test.wait(MINUTE);
+    test.rig.now += 10 * DAY;
+    test.rig.fail_over();
+    crate::coordinator::Machine::set_restored_at(&mut test.rig.machine, test.rig.now);
+    test.wait(7 * DAY - MINUTE);
+    assert_eq!(test.offsets(), (vec![1], 0));
+    test.wait(2 * MINUTE);
+    assert_eq!(test.rig.machine.list(), vec![]);
+}
+
+#[test]
 fn deleting_spares_what_members_use() {
     let (mut test, members) = Test::stable(&[consumer("a", "t")]);
     test.commit_as(Some(&members[0]), None, "t", 1).unwrap();

@@ -1,0 +1,109 @@
+//! Quotas, and the limits on sizes and counts. A quota is tested with a debt that would take minutes to pay off.
+
+use logmill_client::{
+    Compression,
+    ErrorCode::{InvalidArgument, InvalidName, InvalidPartitions, Overloaded, RecordTooLarge, Refused},
+    NewTopic, NewUser,
+    Operation::{All, Read, Write},
+    ResourceKind::{Group, Table, Topic},
+    UserChanges,
+};
+use logmill_proto::v1;
+use logmill_record::{BatchBuilder, Headers};
+use logmill_tests::{ADMIN_PASSWORD, Cluster};
+
+use super::support::{PASSWORD, Wire, batch, right, user};
+use crate::{
+    client_support::{self, assert_complete, read_numbers},
+    jobs_support::{assert_says, create, refusal},
+};
+
+#[tokio::test]
+async fn a_quota_holds_back_all_of_one_users_connections_and_nobody_else() {
+    let cluster = Cluster::builder(1).admin().start().await;
+    let admin = cluster.admin();
+    create(&cluster.client(), "t", 1).await;
+    user(&cluster, "ann", &[(All, Topic, "t")]).await;
+    admin.alter_user("ann", UserChanges::new().produce_quota(1024).fetch_quota(1024)).await.unwrap();
+    let [one, other] = [(); 2].map(|()| Wire::to(&cluster, 1).basic("ann", PASSWORD));
+    let root = one.basic("admin", ADMIN_PASSWORD);
+
+    one.produce(batch("t", 900_000)).await.unwrap();
+    let refused = other.produce(batch("t", 1)).await.unwrap_err();
+    assert!(refused.code() == Overloaded && refused.message.contains("quota of 1024 bytes"), "{refused}");
+    root.produce(batch("t", 900_000)).await.unwrap();
+
+    assert_eq!(one.fetch("t", 0, 0).await, Ok(1));
+    assert_eq!(other.fetch("t", 1, 0).await, Ok(1));
+    assert_eq!(root.fetch("t", 0, 0).await, Ok(2));
+
+    admin.alter_user("ann", UserChanges::new().produce_quota(100 << 20).fetch_quota(0)).await.unwrap();
+    other.produce(batch("t", 1)).await.unwrap();
+    assert_eq!(other.fetch("t", 1, 0).await, Ok(3));
+}
+
+#[tokio::test]
+async fn a_client_that_is_held_back_loses_and_reorders_nothing() {
+    let cluster = Cluster::builder(1).admin().start().await;
+    create(&cluster.client(), "t", 3).await;
+    let ann = user(&cluster, "ann", &[(All, Topic, "t")]).await;
+    let quotas = UserChanges::new().produce_quota(100_000).fetch_quota(100_000);
+    cluster.admin().alter_user("ann", quotas).await.unwrap();
+    client_support::write(&ann, "t", 0..15_000).await;
+    assert_complete(&read_numbers(&ann, "t").await, 3, 15_000);
+}
+
+#[tokio::test]
+async fn what_is_too_large_or_too_many_is_refused_with_its_limit() {
+    let cluster = Cluster::builder(1).admin().start().await;
+    let (admin, wire) = (cluster.admin(), Wire::to(&cluster, 1).basic("admin", ADMIN_PASSWORD));
+    create(&cluster.client(), "t", 1).await;
+
+    let mut zeros = BatchBuilder::new().compression(Compression::Zstd);
+    zeros.push(0, None, Some(&vec![0; 65 << 20]), Headers::NONE);
+    let inflating =
+        v1::ProduceBatch { topic: "t".into(), batch: zeros.finish().into_bytes(), ..Default::default() };
+    for (write, code, limit) in [
+        (batch("t", 2 << 20), RecordTooLarge, "1048588"),
+        (inflating, RecordTooLarge, "67108864"),
+        (batch("t", 65 << 20), InvalidArgument, "64 MiB"),
+    ] {
+        let error = wire.produce(write).await.unwrap_err();
+        assert!(error.code() == code && error.message.contains(limit), "{error:?}");
+    }
+    assert_eq!(wire.fetch("t", 0, 0).await, Ok(0));
+    let wide = admin.create_topic(NewTopic::new("wide").partitions(10_001)).await;
+    assert_says(&refusal(wide, InvalidPartitions), "to 10000");
+
+    for name in ["", "a:b", "a,b", "ä", &"a".repeat(65)] {
+        refusal(admin.create_user(NewUser::new(name, PASSWORD)).await, InvalidName);
+    }
+    for password in ["1234567", "two\nlines", &"p".repeat(257)] {
+        assert!(
+            !refusal(admin.create_user(NewUser::new("ann", password)).await, InvalidArgument)
+                .contains(password)
+        );
+    }
+    user(&cluster, "ann", &[]).await;
+    for (grant, advice) in [
+        ((Write, Group, "g"), "read, delete"),
+        ((Read, Table, "j"), "JOB/STORE"),
+        ((Read, Topic, ""), "no topic"),
+    ] {
+        let outcome = admin.alter_user("ann", UserChanges::new().grant(right(grant))).await;
+        assert_says(&refusal(outcome, InvalidArgument), advice);
+    }
+    let many = |count| {
+        (0..count)
+            .map(|n| right((Read, Topic, &format!("t{n}"))))
+            .fold(UserChanges::new(), UserChanges::grant)
+    };
+    assert_eq!(admin.alter_user("ann", many(500)).await.unwrap().acls.len(), 500);
+    assert_says(&refusal(admin.alter_user("ann", many(501)).await, Refused), "at most 500");
+}
+
+#[test]
+fn debug_output_has_no_password() {
+    let shown = format!("{:?} {:?}", NewUser::new("ann", PASSWORD), UserChanges::new().password(PASSWORD));
+    assert!(shown.contains("ann") && !shown.contains(PASSWORD), "{shown}");
+}
