@@ -43,6 +43,7 @@ const FILES: &[(&str, &str)] = embed![
     "js/pages/topics.js",
     "js/progress.js",
     "js/series.js",
+    "js/statements.js",
     "js/topology.js",
     "js/widgets.js",
 ];

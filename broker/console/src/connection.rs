@@ -20,7 +20,7 @@ use tokio::{
 };
 
 /// For a request's head to arrive, counted from the answer before it, and for a client to take any more bytes.
-const PATIENCE: Duration = Duration::from_secs(30);
+const PATIENCE: Duration = Duration::from_secs(20);
 const MAX_HEAD_BYTES: usize = 64 << 10;
 
 pub(crate) async fn serve(socket: Socket, router: Router) {

@@ -16,7 +16,12 @@ async function send(path, { method = "GET", query = {}, body, signal } = {}) {
   const headers = { "X-Requested-With": "console", ...(body && { "Content-Type": "application/json" }) };
   let response;
   try {
-    response = await fetch(path + search(query), { method, headers, signal, body: body && JSON.stringify(body) });
+    response = await fetch(path + search(query), {
+      method,
+      headers,
+      signal,
+      body: body && JSON.stringify(body),
+    });
   } catch {
     throw new Error("This node does not answer. Check that it runs, or open the console of another node.");
   }
@@ -51,7 +56,7 @@ export async function repeat(signal, step, interval = POLL_MS) {
     const started = performance.now();
     if (round === 0 || !document.hidden) await step();
     // A rate needs two samples, so the second comes early.
-    const pause = Math.max(round === 0 ? interval / 2 : interval, 3 * (performance.now() - started));
+    const pause = round === 0 ? interval / 2 : Math.max(interval, performance.now() - started);
     await new Promise((resolve) => setTimeout(resolve, Math.min(pause, 5 * interval)));
   }
 }

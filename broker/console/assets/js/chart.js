@@ -3,14 +3,15 @@
 import { h, patch } from "./dom.js";
 import { compact, rate, timeOfDay } from "./format.js";
 import { HISTORY_MS, points } from "./series.js";
+import { link } from "./widgets.js";
 
-const SHORTEST_SPAN_MS = 30_000;
+const SHORTEST_SPAN_MS = 10_000;
 const SQUARE = { viewBox: "0 0 100 100", preserveAspectRatio: "none" };
 
 /** The least round number that is not below this one, and has a round half. */
 function roundedUp(number) {
   const unit = 10 ** Math.floor(Math.log10(number));
-  return unit * ([1, 2, 3, 4, 6, 8].find((factor) => unit * factor >= number) ?? 10);
+  return unit * ([1, 1.2, 1.6, 2, 3, 4, 6, 8].find((factor) => unit * factor >= number) ?? 10);
 }
 
 /** The times and values that fit these lines. */
@@ -42,14 +43,14 @@ export class Chart {
   /** How far along the plot the pointer is, from 0 to 1. */
   #pointer = null;
 
-  constructor(title, unit, { format = rate, large = false, whenEmpty = "" } = {}) {
-    Object.assign(this, { title, format, whenEmpty });
+  constructor(title, unit, { format = rate, large = false } = {}) {
+    Object.assign(this, { title, format });
     this.#body = h("div.chart", { class: large && "large" });
     const header = h("header", h("h2", title), h("span.muted", unit));
     this.element = h("section.card", { "aria-label": title, hidden: true }, header, this.#body);
   }
 
-  /** Each line is `{ label, series, colour }`, by default in the colour of its place. */
+  /** Each line is `{ label, series }`, and may have a `colour` and a `page` for its label to link to. */
   draw(lines = this.#lines) {
     this.#lines = lines;
     this.element.hidden = false;
@@ -73,18 +74,38 @@ export class Chart {
     const x = 100 * this.#pointer;
     patch(
       this.#body,
-      h("div.y", [0, 0.5, 1].map((part) => h("span", compact(part * bounds.top)))),
-      h("div.plot", pointing,
-        h("svg", { ...SQUARE, role: "img", "aria-label": `${this.title} over time` },
+      h(
+        "div.y",
+        [0, 0.5, 1].map((part) => h("span", compact(part * bounds.top))),
+      ),
+      h(
+        "div.plot",
+        pointing,
+        h(
+          "svg",
+          { ...SQUARE, role: "img", "aria-label": `${this.title} over time` },
           [0, 50, 100].map((y) => h("line.rule", { x1: 0, x2: 100, y1: y, y2: y })),
           samples.map((line, index) => curve(line, bounds, colour(index))),
-          this.#pointer !== null && h("line.rule.pointer", { x1: x, x2: x, y1: 0, y2: 100 })),
-        !samples.flat().length && h("p", lines.length ? "Measuring…" : this.whenEmpty)),
-      h("div.x", [0, 0.5, 1].map((part) => h("span", timeOfDay(timeAt(part)), part === 1 && " UTC"))),
-      h("ul.legend",
-        lines.map(({ label }, index) =>
-          h("li", { class: `series-${colour(index)}` }, label, h("strong", this.format(nearest(samples[index])?.value)))),
-        this.#pointer !== null && h("li", `at ${timeOfDay(timeAt(this.#pointer))}`)),
+          this.#pointer !== null && h("line.rule.pointer", { x1: x, x2: x, y1: 0, y2: 100 }),
+        ),
+        !samples.flat().length && h("p", "Measuring…"),
+      ),
+      h(
+        "div.x",
+        [0, 0.5, 1].map((part) => h("span", timeOfDay(timeAt(part)), part === 1 && " UTC")),
+      ),
+      h(
+        "ul.legend",
+        lines.map(({ label, page }, index) =>
+          h(
+            "li",
+            { class: `series-${colour(index)}` },
+            page ? link(page, label) : label,
+            h("strong", this.format(nearest(samples[index])?.value)),
+          ),
+        ),
+        this.#pointer !== null && h("li", `at ${timeOfDay(timeAt(this.#pointer))}`),
+      ),
     );
   }
 }

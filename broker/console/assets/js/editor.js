@@ -2,7 +2,8 @@
 
 import { h, patch } from "./dom.js";
 
-const KEYWORDS = `all and as asc between by case cast changes create cross delete desc describe distinct drop else emit end
+const KEYWORDS =
+  `all and as asc between by case cast changes create cross delete desc describe distinct drop else emit end
   exists explain false filter final from full functions group having if in inner insert interval into is join key left
   like limit not null offset on or order over partition primary qualify replace right select show stream streams table
   tables then topic true union unnest using values when where with`.split(/\s+/);
@@ -14,7 +15,13 @@ const TOKEN = new RegExp(
 /** A longer script is not coloured, to keep typing quick. */
 const MAX_COLOURED = 50_000;
 
-function coloured(script) {
+/** A name as it must be written in a statement. */
+export const quoted = (name) =>
+  /^[a-z_]\w*$/i.test(name) && !KEYWORDS.includes(name.toLowerCase())
+    ? name
+    : `"${name.replaceAll('"', '""')}"`;
+
+export function coloured(script) {
   const pieces = [];
   let done = 0;
   for (const { 0: token, index, groups } of script.length > MAX_COLOURED ? [] : script.matchAll(TOKEN)) {
@@ -22,19 +29,24 @@ function coloured(script) {
     pieces.push(script.slice(done, index), h("span", { class: kind && `token-${kind}` }, token));
     done = index + token.length;
   }
-  // A last line that is empty would have no height.
-  return [pieces, `${script.slice(done)}\n `];
+  return [pieces, script.slice(done)];
 }
 
 export class Editor {
   #copy = h("pre", { "aria-hidden": "true" });
-  #area = h("textarea", { "aria-label": "SQL", spellcheck: "false", autocapitalize: "off", "data-focus": true });
+  #area = h("textarea", {
+    "aria-label": "SQL",
+    spellcheck: "false",
+    autocapitalize: "off",
+    "data-focus": true,
+  });
   element = h("div.editor", h("div", this.#copy, this.#area));
 
   constructor(script, placeholder, onChange) {
     Object.assign(this.#area, { value: script, placeholder });
     this.#area.oninput = () => {
-      patch(this.#copy, coloured(this.#area.value));
+      // A last line that is empty would have no height.
+      patch(this.#copy, coloured(this.#area.value), " ");
       onChange(this.#area.value);
     };
     this.#area.oninput();
@@ -43,7 +55,9 @@ export class Editor {
   /** The selection if there is one, and otherwise everything. */
   get chosen() {
     const { value, selectionStart, selectionEnd } = this.#area;
-    return value.slice(selectionStart, selectionEnd).trim() ? value.slice(selectionStart, selectionEnd) : value;
+    return value.slice(selectionStart, selectionEnd).trim()
+      ? value.slice(selectionStart, selectionEnd)
+      : value;
   }
 
   /** Adds statements after what is there, and selects them. */

@@ -30,4 +30,5 @@ export const timeOfDay = (milliseconds) => time(milliseconds).slice(11, 19);
 const CONTROLS = /[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
 
 /** Spells out the characters that are invisible or reorder text. Tabs and line breaks stay. */
-export const visible = (text) => text.replace(CONTROLS, (control) => `\\u{${control.charCodeAt(0).toString(16)}}`);
+export const visible = (text) =>
+  text.replace(CONTROLS, (control) => `\\u{${control.charCodeAt(0).toString(16)}}`);

@@ -39,11 +39,19 @@ const iconButton = (name, label, onclick) =>
   h("button.plain", { "aria-label": label, title: label, onclick }, icon(name));
 
 export const side = ({ user, node }, section, logOut) =>
-  h("aside.side",
+  h(
+    "aside.side",
     brand(),
-    h("nav", SECTIONS.map(([page, label, symbol]) =>
-      h("a", { href: address(page), "aria-current": page === section && "page" }, icon(symbol), label))),
-    h("footer",
+    h(
+      "nav",
+      SECTIONS.map(([page, label, symbol]) =>
+        h("a", { href: address(page), "aria-current": page === section && "page" }, icon(symbol), label),
+      ),
+    ),
+    h(
+      "footer",
       h("p", user && h("strong", user), `on node ${node}`),
       iconButton("theme", "Switch between light and dark", switchTheme),
-      user && iconButton("leave", "Log out", logOut)));
+      user && iconButton("leave", "Log out", logOut),
+    ),
+  );

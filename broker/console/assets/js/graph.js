@@ -4,35 +4,49 @@ import { h, patch } from "./dom.js";
 import { arrange } from "./layout.js";
 
 const ARROW = 7;
+/** A wide graph shrinks to fit, but below this it scrolls instead. */
+const LEAST_ZOOM = 0.72;
 /** Between edges that meet the same side of a box. */
 const PORT_GAP = 34;
+/** From an edge to the baseline of its text. */
+const [ABOVE, BELOW] = [-7, 15];
 
 export class Graph {
   #wires = h("svg.edges");
   #boxes = h("div.columns");
   #edges = [];
-  element = h("div.scroll.canvas", h("div.graph", this.#wires, this.#boxes));
+  #sheet = h("div.graph", this.#wires, this.#boxes);
+  element = h("div.scroll.canvas", this.#sheet);
 
-  constructor() {
-    new ResizeObserver(() => this.#connect()).observe(this.#boxes);
+  constructor(signal) {
+    addEventListener("resize", () => this.#connect(), { signal });
   }
 
   /** `vertices` maps ids to elements. Each edge is `{ from, to, label, note, flowing }`. */
   draw(vertices, givenEdges) {
     const { columns, edges } = arrange([...vertices.keys()], givenEdges);
     const box = (id) => h("div", { "data-key": id }, vertices.get(id) ?? h("div.waypoint"));
-    patch(this.#boxes, columns.map((ids) => h("div.column", ids.map(box))));
-    this.#boxes.classList.toggle("has-return", edges.some((edge) => edge.returns));
+    patch(
+      this.#boxes,
+      columns.map((ids) => h("div.column", ids.map(box))),
+    );
+    this.#boxes.classList.toggle(
+      "has-return",
+      edges.some((edge) => edge.returns),
+    );
     this.#edges = edges;
     this.#connect();
   }
 
   #connect() {
-    const origin = this.#boxes.getBoundingClientRect();
+    const fit = this.element.clientWidth / (this.#boxes.offsetWidth + 2);
+    // Text does not scale exactly, so following every small difference would make the graph twitch.
+    const zoom = Number(this.#sheet.style.zoom || 1);
+    if (fit < zoom || fit > zoom + 0.04)
+      this.#sheet.style.zoom = Math.max(LEAST_ZOOM, Math.min(1, fit - 0.01));
     const places = new Map();
     for (const box of this.#boxes.querySelectorAll(".column > div")) {
-      const { x, y, width, height } = box.getBoundingClientRect();
-      const [left, top] = [x - origin.x, y - origin.y];
+      const { offsetLeft: left, offsetTop: top, offsetWidth: width, offsetHeight: height } = box;
       places.set(box.dataset.key, { left, right: left + width, middle: top + height / 2, height });
     }
     const forward = this.#edges.filter((edge) => !edge.returns);
@@ -45,11 +59,16 @@ export class Graph {
       const gap = Math.min(PORT_GAP, height / (siblings.length + 1));
       return middle + gap * (siblings.indexOf(edge) - (siblings.length - 1) / 2);
     };
-    patch(this.#wires, this.#edges.map((edge) => {
-      const boxes = edge.path.map((id) => places.get(id));
-      const route = edge.returns ? back(boxes, origin.height - 28) : onward(boxes, port(edge, 0), port(edge, -1));
-      return wire(edge, route);
-    }));
+    patch(
+      this.#wires,
+      this.#edges.map((edge) => {
+        const boxes = edge.path.map((id) => places.get(id));
+        const route = edge.returns
+          ? back(boxes, this.#boxes.offsetHeight - 28)
+          : onward(boxes, port(edge, 0), port(edge, -1));
+        return wire(edge, route);
+      }),
+    );
   }
 }
 
@@ -62,10 +81,13 @@ function onward(boxes, startY, endY) {
     return `C${half} ${from.y} ${half} ${y} ${left - ARROW} ${y}${isLast ? "" : `H${right}`}`;
   });
   const [first, second] = stops;
+  const rises = second.y < first.y - 2;
   return {
     d: `M${first.right} ${startY}${hops.join("")}`,
     tip: [stops.at(-1).left, endY],
-    label: [(first.right + second.left) / 2, (first.y + second.y) / 2],
+    // Each text sits at one end of the first hop, on the side that the curve bends away from.
+    labelAt: [first.right + 6, first.y + (rises ? BELOW : ABOVE)],
+    noteAt: [second.left - 9, second.y + (rises ? ABOVE : BELOW)],
   };
 }
 
@@ -75,14 +97,18 @@ function back([from, to], floor) {
   return {
     d: `M${from.right} ${low(from)}h14V${floor}H${to.left - 18}V${low(to)}H${to.left - ARROW}`,
     tip: [to.left, low(to)],
-    label: [(from.right + to.left) / 2, floor],
+    labelAt: [to.left, floor + ABOVE],
+    noteAt: [from.right, floor + ABOVE],
   };
 }
 
-function wire({ from, to, label, note, flowing }, { d, tip, label: [x, y] }) {
-  return h("g.edge", { class: flowing && "flowing", "data-from": from, "data-to": to },
+function wire({ from, to, label, note, flowing }, { d, tip, labelAt, noteAt }) {
+  return h(
+    "g.edge",
+    { class: flowing && "flowing", "data-from": from, "data-to": to },
     h("path.wire", { d }),
     h("path.arrow", { d: `M${tip.join(" ")}l-${ARROW} -4v8z` }),
-    h("text.rate", { x, y: y - 8 }, label),
-    h("text", { x, y: y + 16 }, note));
+    h("text.rate", { x: labelAt[0], y: labelAt[1] }, label),
+    h("text", { x: noteAt[0], y: noteAt[1] }, note),
+  );
 }

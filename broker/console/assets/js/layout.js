@@ -43,7 +43,10 @@ export function arrange(ids, givenEdges) {
     }
     edge.path.push(edge.to);
   });
-  untangle(columns, edges.filter((edge) => !edge.returns).map((edge) => edge.path));
+  untangle(
+    columns,
+    edges.filter((edge) => !edge.returns).map((edge) => edge.path),
+  );
   return { columns, edges };
 }
 
@@ -52,7 +55,9 @@ function untangle(columns, paths) {
   const height = (column, id) => (column.indexOf(id) + 0.5) / column.length;
   const follow = (column, other, step) => {
     const wanted = (id) => {
-      const neighbours = paths.filter((path) => path.includes(id)).map((path) => path[path.indexOf(id) + step]);
+      const neighbours = paths
+        .filter((path) => path.includes(id))
+        .map((path) => path[path.indexOf(id) + step]);
       const heights = neighbours.filter(Boolean).map((neighbour) => height(other, neighbour));
       return heights.length ? heights.reduce((one, two) => one + two) / heights.length : height(column, id);
     };

@@ -39,7 +39,10 @@ function leavePage() {
   return shown.signal;
 }
 
-const missingPage = () => [heading("Not found"), empty("There is no such page", "Choose one from the navigation.")];
+const missingPage = () => [
+  heading("Not found"),
+  empty("There is no such page", "Choose one from the navigation."),
+];
 
 function show() {
   if (!session) return;
@@ -79,4 +82,9 @@ async function logOut() {
 
 events.addEventListener("loggedout", () => session.needs_login || enter({ needs_login: true }));
 addEventListener("hashchange", show);
-document.body.replaceChildren(h("main", watch(leavePage(), async () => enter(await call("api/session")))));
+document.body.replaceChildren(
+  h(
+    "main",
+    watch(leavePage(), async () => enter(await call("api/session"))),
+  ),
+);

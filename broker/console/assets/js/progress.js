@@ -4,7 +4,8 @@ import { sum } from "./format.js";
 import { growth, level } from "./series.js";
 
 /** A task that did not answer has no figures, and a total without it would look like a reset. */
-const total = (tasks, figure) => (tasks.length && tasks.every((task) => task.node != null) ? sum(tasks, figure) : null);
+const total = (tasks, figure) =>
+  tasks.length && tasks.every((task) => task.node != null) ? sum(tasks, figure) : null;
 
 /** How far a stage is in one topic, summed over the partitions. */
 export const inputOffsets = (stage, topic) =>
@@ -24,13 +25,20 @@ export const topicSeries = (topic) => `topic ${topic.id}`;
 export function measureStage(job, stage) {
   const [name, figures] = [stageSeries(job, stage), totals(stage.tasks)];
   level(`${name} lag`, figures.lag);
-  return { ...figures, perSecond: growth(name, total(stage.tasks, (task) => task.processed_records)) };
+  return {
+    ...figures,
+    perSecond: growth(
+      name,
+      total(stage.tasks, (task) => task.processed_records),
+    ),
+  };
 }
 
 /** A job's rate is that of its inputs, without what its stages send each other. */
 export function measureJob(job) {
   const tasks = job.stages.flatMap((stage) => stage.tasks);
-  const read = (task) => sum(job.inputs, (topic) => task.inputs.find((input) => input.topic === topic)?.offset);
+  const read = (task) =>
+    sum(job.inputs, (topic) => task.inputs.find((input) => input.topic === topic)?.offset);
   return { ...totals(tasks), perSecond: growth(jobSeries(job), total(tasks, read)) };
 }
 

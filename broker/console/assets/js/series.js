@@ -21,14 +21,22 @@ export function level(name, value) {
 export function growth(name, total) {
   if (total == null) return null;
   const [at, samples] = [Date.now(), all.get(name) ?? []];
-  const run = samples.slice(Math.max(0, samples.findLastIndex(({ value }) => value == null)));
+  const run = samples.slice(
+    Math.max(
+      0,
+      samples.findLastIndex(({ value }) => value == null),
+    ),
+  );
   const base = run.findLast((sample) => at - sample.at >= SMOOTHING_MS) ?? run[0];
   const isKnown = base && at > base.at && total >= run.at(-1).total;
   return append(name, { at, total, value: isKnown ? ((total - base.total) * 1000) / (at - base.at) : null });
 }
 
-export const points = (name) => (all.get(name) ?? []).filter(({ value }) => value != null);
-export const latest = (name) => all.get(name)?.at(-1).value ?? null;
+/** A first rate holds from the sample before it, so that two samples already make a line. */
+export const points = (name) =>
+  (all.get(name) ?? [])
+    .map(({ at, value }, index, samples) => ({ at, value: value ?? samples[index + 1]?.value }))
+    .filter(({ value }) => value != null);
 export const forgetAll = () => all.clear();
 
 setInterval(() => {

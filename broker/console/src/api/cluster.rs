@@ -19,6 +19,7 @@ pub(crate) async fn describe(caller: Caller) -> Result<Json<Value>> {
     Ok(Json(json!({
         "id": status.cluster_id, "controller": status.controller, "healthy": status.healthy,
         "writable": status.writable, "problems": status.problems, "partitions": status.partitions,
+        "leaderless_partitions": status.leaderless_partitions,
         "under_replicated_partitions": status.under_replicated_partitions,
         "nodes": status.nodes.iter().map(node).collect::<Value>(),
     })))

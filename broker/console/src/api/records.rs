@@ -110,7 +110,7 @@ impl Request {
         }
         let from = match (&self.time, &self.offset) {
             (Some(time), _) => {
-                let time = Position::Time(instant::parse("that", time)?);
+                let time = Position::Time(instant::parse("the start", time)?);
                 admin.offsets_at(topic, time).await?.into_values().collect()
             }
             (_, Some(offset)) => vec![parse_offset(offset)?; extents.len()],
@@ -203,7 +203,7 @@ impl Request {
 }
 
 fn parse_offset(text: &str) -> Result<i64> {
-    text.parse().map_err(|_| Failure::invalid("that is not an offset; give a whole number, such as 0"))
+    text.parse().map_err(|_| Failure::invalid("the start is not an offset; give a whole number, such as 0"))
 }
 
 fn parse_offsets(text: Option<&str>) -> Result<Vec<i64>> {

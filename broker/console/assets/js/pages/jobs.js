@@ -27,18 +27,26 @@ export function jobsPage({ signal }) {
 const noJobs = () =>
   empty(
     "No jobs yet",
-    ["A job turns topics into other topics and tables. Write one in ", h("a", { href: "#/sql" }, "SQL"), ", or try a stock one."],
+    [
+      "A job turns topics into other topics and tables. Write one in ",
+      h("a", { href: "#/sql" }, "SQL"),
+      ", or try a stock one.",
+    ],
     FIRST_JOB,
   );
 
 const jobTable = (jobs) =>
-  table([
-    ["Job", (job) => [link("job", job.name), tag(job.kind)]],
-    ["State", jobState],
-    ["Reads", (job) => topicLinks(job.inputs)],
-    ["Writes", (job) => topicLinks(job.outputs)],
-    ["Lag", (job) => count(job.lag), "number"],
-    ["Bad", (job) => alarming("bad", job.bad), "number"],
-    ["Rate", (job) => rate(job.perSecond), "number"],
-    ["Trend", (job) => sparkline(jobSeries(job)), "top"],
-  ], jobs, { key: (job) => job.name });
+  table(
+    [
+      ["Job", (job) => [link("job", job.name), tag(job.kind)]],
+      ["State", jobState],
+      ["Reads", (job) => topicLinks(job.inputs)],
+      ["Writes", (job) => topicLinks(job.outputs)],
+      ["Lag", (job) => count(job.lag), "number"],
+      ["Bad", (job) => alarming("bad", job.bad), "number"],
+      ["Rate", (job) => rate(job.perSecond), "number"],
+      ["Trend", (job) => sparkline(jobSeries(job)), "trend"],
+    ],
+    jobs,
+    { key: (job) => job.name },
+  );

@@ -14,17 +14,22 @@ export function loginPage(enter) {
     event.preventDefault();
     patch(trouble);
     try {
-      enter(await call("api/session", { method: "POST", body: { user: user.value, password: password.value } }));
+      enter(
+        await call("api/session", { method: "POST", body: { user: user.value, password: password.value } }),
+      );
     } catch (error) {
       patch(trouble, failure(error));
       password.select();
     }
   };
-  return h("form.card.login", { onsubmit },
+  return h(
+    "form.card.login",
+    { onsubmit },
     brand(),
-    h("p.muted", "This cluster has users. Log in to see what yours may."),
+    h("p.muted", "Log in as a user of this cluster."),
     field("User", user),
     field("Password", password),
     trouble,
-    h("button.primary", "Log in"));
+    h("button.primary", "Log in"),
+  );
 }

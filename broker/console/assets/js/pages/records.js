@@ -11,7 +11,15 @@ import { indented } from "../json.js";
 import { datum, empty, facts, failure, field, input, select, table, tag } from "../widgets.js";
 
 const LIVE_MS = 1000;
-const FORMATS = { auto: "Detect", string: "Text", i64: "i64", i32: "i32", f64: "f64", bool: "bool", hex: "Hex" };
+const FORMATS = {
+  auto: "Detect",
+  string: "Text",
+  i64: "i64",
+  i32: "i32",
+  f64: "f64",
+  bool: "bool",
+  hex: "Hex",
+};
 const STARTS = { newest: "Newest", oldest: "Oldest", offset: "Offset", time: "Time" };
 const EXAMPLES = { offset: "0", time: "2024-03-15 10:30" };
 
@@ -25,7 +33,10 @@ export function recordBrowser(topic, signal) {
   partition.value = "";
   const [start, keyFormat, valueFormat] = [select({}, STARTS), select({}, FORMATS), select({}, FORMATS)];
   const place = input({ "aria-label": "Where to start", hidden: true });
-  const liveButton = h("button.end", { type: "button", onclick: () => (isLive ? setLive(false) : showNewest()) });
+  const liveButton = h("button.end", {
+    type: "button",
+    onclick: () => (isLive ? setLive(false) : showNewest()),
+  });
   const opened = new Set();
   let [page, isLive, loading, lastRange] = [null, false, null, null];
 
@@ -74,7 +85,11 @@ export function recordBrowser(topic, signal) {
     place.placeholder = EXAMPLES[start.value] ?? "";
     setLive(start.value === "newest");
     if (!place.hidden && !place.value) return place.focus();
-    load(isLive ? { take: "newest" } : { take: "oldest", ...(!place.hidden && { [start.value]: place.value.trim() }) });
+    load(
+      isLive
+        ? { take: "newest" }
+        : { take: "oldest", ...(!place.hidden && { [start.value]: place.value.trim() }) },
+    );
   }
 
   function showNewest() {
@@ -102,11 +117,12 @@ export function recordBrowser(topic, signal) {
     if (!page) return patch(list);
     const records = start.value === "newest" ? page.records : page.records.toReversed();
     patch(list, records.length ? recordTable(records, opened, toggle) : noRecords(topic, page, isLive));
-    patch(footer,
-      h("span", counted(page.records.length, "record"), isLive && ", following the newest"),
-      h("span.end"),
+    patch(
+      footer,
+      h("span.fill", counted(page.records.length, "record"), isLive && ", following the newest"),
       turn("Newer", page.has_newer || !isLive, { take: "oldest", from: page.to.join() }),
-      turn("Older", page.has_older, { take: "newest", to: page.from.join() }));
+      turn("Older", page.has_older, { take: "newest", to: page.from.join() }),
+    );
   }
 
   start.onchange = () => {
@@ -121,21 +137,44 @@ export function recordBrowser(topic, signal) {
     showStart();
   };
   showNewest();
-  repeat(signal, async () => {
-    if (!isLive || loading) return;
-    await (page ? load({ take: "newest", from: page.to.join() }, withNewer) : load({ take: "newest" }));
-  }, LIVE_MS);
+  repeat(
+    signal,
+    async () => {
+      if (!isLive || loading) return;
+      await (page ? load({ take: "newest", from: page.to.join() }, withNewer) : load({ take: "newest" }));
+    },
+    LIVE_MS,
+  );
 
-  const controls = h("form.controls", { onsubmit },
-    field("Partition", partition), field("Start at", start), place,
-    field("Keys as", keyFormat), field("Values as", valueFormat), liveButton);
-  return h("section.card", { "aria-label": "Records" }, h("header", h("h2", "Records")), controls, trouble, list, footer);
+  const controls = h(
+    "form.controls",
+    { onsubmit },
+    field("Partition", partition),
+    field("Start at", start),
+    place,
+    field("Keys as", keyFormat),
+    field("Values as", valueFormat),
+    liveButton,
+  );
+  return h(
+    "section.card",
+    { "aria-label": "Records" },
+    h("header", h("h2", "Records")),
+    controls,
+    trouble,
+    list,
+    footer,
+  );
 }
 
 function noRecords(topic, { has_older, has_newer, is_empty }, isLive) {
   if (!is_empty) return empty("No records here", `Try ${has_older || !has_newer ? "Older" : "Newer"}.`);
   const command = !topic.internal && `echo 'hello world' | logmill produce ${topic.name}`;
-  return empty("No records yet", isLive ? "They appear here as they are written." : "Turn on Live to wait for some.", command);
+  return empty(
+    "No records yet",
+    isLive ? "They appear here as they are written." : "Turn on Live to wait for some.",
+    command,
+  );
 }
 
 const brief = (part, kind) => [datum(part?.text, kind), part && part.format !== "string" && tag(part.format)];
@@ -143,28 +182,45 @@ const brief = (part, kind) => [datum(part?.text, kind), part && part.format !== 
 function whole(part) {
   if (!part) return datum(null);
   const note = [bytes(part.bytes), part.clipped && "only the start is shown; logmill consume prints it all"];
-  return [h("span.datum.block", visible(indented(part.text))), h("span.muted", note.filter(Boolean).join(", "))];
+  return [
+    h("span.datum.block", visible(indented(part.text))),
+    h("span.muted", note.filter(Boolean).join(", ")),
+  ];
 }
 
 function recordTable(records, opened, toggle) {
   const expander = (record) =>
-    h("button.plain.expand", {
-      "aria-label": `Offset ${record.offset} of partition ${record.partition}`,
-      "aria-expanded": String(opened.has(idOf(record))),
-      onclick: () => toggle(record),
-    }, icon("chevron"));
+    h(
+      "button.plain.expand",
+      {
+        "aria-label": `Offset ${record.offset} of partition ${record.partition}`,
+        "aria-expanded": String(opened.has(idOf(record))),
+        onclick: () => toggle(record),
+      },
+      icon("chevron"),
+    );
   const detail = (record) =>
-    opened.has(idOf(record)) && facts(
+    opened.has(idOf(record)) &&
+    facts(
+      ["Written", `${time(record.timestamp)} UTC, to partition ${record.partition}`],
       ["Key", whole(record.key)],
       ["Value", whole(record.value)],
       ...record.headers.map(({ key, value }) => ["Header", [datum(key, "short"), " = ", brief(value)]]),
-      record.header_count > record.headers.length && ["Header", `and ${record.header_count - record.headers.length} more`],
+      record.header_count > record.headers.length && [
+        "Header",
+        `and ${record.header_count - record.headers.length} more`,
+      ],
     );
-  return table([
-    ["Time (UTC)", (record) => [expander(record), h("span.muted.number", time(record.timestamp))]],
-    ["Partition", (record) => record.partition, "number"],
-    ["Offset", (record) => record.offset, "number"],
-    ["Key", (record) => brief(record.key, "short")],
-    ["Value", (record) => brief(record.value), "wide"],
-  ], records, { key: idOf, detail, tall: true });
+  return table(
+    [
+      ["", expander, "expander"],
+      ["Time (UTC)", (record) => h("span.muted.number", time(record.timestamp)), "optional"],
+      ["Partition", (record) => record.partition, "number optional"],
+      ["Offset", (record) => record.offset, "number"],
+      ["Key", (record) => brief(record.key, "short")],
+      ["Value", (record) => brief(record.value), "wide"],
+    ],
+    records,
+    { key: idOf, detail, tall: true },
+  );
 }

@@ -1,15 +1,13 @@
 // The SQL editor, with results as they arrive and the names that can be queried.
 
-import { lines } from "../api.js";
 import { h, patch, throttled } from "../dom.js";
-import { Editor } from "../editor.js";
+import { Editor, quoted } from "../editor.js";
 import { counted, visible } from "../format.js";
 import { icon } from "../icons.js";
 import { fields, plain } from "../json.js";
+import { execute, relations } from "../statements.js";
 import { badge, card, datum, empty, failure, heading, notice, table, tag } from "../widgets.js";
 
-/** Of a result that ends, the first rows are kept. Of one that goes on, the latest. */
-const [MAX_ROWS, MAX_CHANGES] = [1000, 200];
 const EXAMPLE = `CREATE STREAM IF NOT EXISTS orders (item TEXT, price DOUBLE);
 
 CREATE TABLE IF NOT EXISTS sales AS
@@ -22,41 +20,31 @@ SELECT * FROM sales EMIT CHANGES;`;
 let draft = "";
 export const forgetDraft = () => (draft = "");
 
-/** Runs a script, and tells `onChange` of its results so far: one for each statement. */
-async function execute(script, signal, onChange) {
-  const results = [];
-  for await (const batch of lines("api/sql", { method: "POST", body: { script }, signal })) {
-    for (const event of batch.map((line) => JSON.parse(line))) {
-      const open = results.at(-1)?.isOpen && results.at(-1);
-      if (event.error) {
-        onChange(results);
-        throw new Error(event.error.message);
-      }
-      if (event.heading) results.push({ ...event.heading, rows: [], total: 0, isOpen: true });
-      else if (event.rows) keep(open, event.rows);
-      else if (open) open.isOpen = false;
-      else results.push({ message: event.done });
-    }
-    onChange(results);
-  }
-}
-
-function keep(result, rows) {
-  const all = result.rows.concat(rows.map((row) => ({ ...row, number: result.total++ })));
-  result.rows = result.continues ? all.slice(-MAX_CHANGES) : all.slice(0, MAX_ROWS);
-}
-
 export function sqlPage({ signal }) {
   const editor = new Editor(draft, "SELECT * FROM …", (script) => (draft = script));
-  const [output, buttons, catalog] = [h("div.stack", { "aria-label": "Results" }), h("footer"), h("div.catalog")];
+  const [output, buttons, catalog] = [
+    h("div.stack", { "aria-label": "Results" }),
+    h("footer"),
+    h("div.catalog"),
+  ];
   // The run whose results are shown, and the same while it has not ended.
   let [latest, running] = [null, null];
 
   function drawButtons() {
-    patch(buttons,
+    patch(
+      buttons,
       h("button.primary", { onclick: run }, icon("play"), "Run"),
       h("button", { onclick: () => running?.abort(), disabled: !running }, icon("stop"), "Stop"),
-      h("span.end", h("kbd", "Ctrl"), " ", h("kbd", "Enter"), " runs the selection, or everything. ", h("kbd", "Esc"), " stops."));
+      h(
+        "span.end",
+        h("kbd", "Ctrl"),
+        " ",
+        h("kbd", "Enter"),
+        " runs the selection, or everything. ",
+        h("kbd", "Esc"),
+        " stops.",
+      ),
+    );
   }
 
   async function run() {
@@ -64,9 +52,13 @@ export function sqlPage({ signal }) {
     running?.abort();
     const mine = (latest = running = new AbortController());
     let [results, ending, wasFollowing] = [[], null, false];
-    const draw = () => latest === mine && patch(output,
-      results.map((result) => shown(result, running === mine)),
-      ending ?? (running === mine && !results.at(-1)?.isOpen && notice("", null, "Running…")));
+    const draw = () =>
+      latest === mine &&
+      patch(
+        output,
+        results.map((result) => shown(result, running === mine)),
+        ending ?? (running === mine && !results.at(-1)?.isOpen && notice("", null, "Running…")),
+      );
     const drawSoon = throttled(draw);
     drawButtons();
     draw();
@@ -81,7 +73,8 @@ export function sqlPage({ signal }) {
       });
     } catch (error) {
       if (!mine.signal.aborted) ending = h("div.mono", failure(error));
-      else if (!results.at(-1)?.continues) ending = notice("warn", null, "Stopped. Statements that had begun may have taken effect.");
+      else if (!results.at(-1)?.continues)
+        ending = notice("warn", null, "Stopped. Statements that had begun may have taken effect.");
     }
     if (latest !== mine || signal.aborted) return;
     running = null;
@@ -91,19 +84,26 @@ export function sqlPage({ signal }) {
   }
 
   async function listNames() {
-    let rows = [];
+    let found;
     try {
-      await execute("SHOW ALL", signal, (results) => (rows = results[0]?.rows ?? []));
+      found = await relations(signal);
     } catch (error) {
       return patch(catalog, h("p.muted", visible(error.message)));
     }
     const entry = ({ name, kind }) => {
-      const quoted = /^[a-z_]\w*$/i.test(name) ? name : `"${name.replaceAll('"', '""')}"`;
-      const onclick = () => editor.add(`SELECT * FROM ${quoted} LIMIT 100;`);
-      const isTable = kind.toLowerCase().includes("table");
-      return h("button.plain", { onclick }, icon(isTable ? "table" : "topic"), h("span", visible(name)), h("small", kind));
+      const onclick = () => editor.add(`SELECT * FROM ${quoted(name)} LIMIT 100;`);
+      return h(
+        "button.plain",
+        { onclick },
+        icon(kind === "table" ? "table" : "topic"),
+        h("span", visible(name)),
+        h("small", kind),
+      );
     };
-    patch(catalog, rows.length ? rows.map((row) => entry(JSON.parse(row.json))) : h("p.muted", "None yet. CREATE STREAM declares one over a topic."));
+    patch(
+      catalog,
+      found.length ? found.map(entry) : h("p.muted", "None yet. CREATE STREAM declares one over a topic."),
+    );
   }
 
   const onkeydown = (event) => {
@@ -113,7 +113,8 @@ export function sqlPage({ signal }) {
     run();
   };
   const example = h("button", { onclick: () => editor.add(EXAMPLE) }, "Insert an example");
-  const advice = "CREATE … AS starts a job. SELECT reads a stream or table as it is now, and with EMIT CHANGES goes on as it changes.";
+  const advice =
+    "CREATE … AS starts a job. SELECT reads a stream or table as it is now, and with EMIT CHANGES goes on as it changes.";
   const welcome = empty("Results appear here", advice);
   welcome.append(example);
   patch(output, h("section.card", welcome));
@@ -130,16 +131,28 @@ function shown({ message, columns, continues, rows, total, isOpen }, isRunning) 
     return text == null && row.deleted ? "" : datum(text);
   };
   const kindOf = (type) => /^(INT|BIGINT|DOUBLE|DECIMAL)(\(.*\))?$/.test(type) && "number";
-  const titled = columns.map(({ name, type }) => [[visible(name), h("small", type)], cell(name), kindOf(type)]);
+  const titled = columns.map(({ name, type }) => [
+    [visible(name), h("small", type)],
+    cell(name),
+    kindOf(type),
+  ]);
   const clipped = total > rows.length && `showing the ${continues ? "latest" : "first"} ${rows.length}`;
-  return h("section.card",
-    h("header",
+  return h(
+    "section.card",
+    h(
+      "header",
       h("h2", counted(total, "row")),
       continues && (isOpen && isRunning ? badge("good", "Live") : badge("", "Stopped")),
-      h("span.muted", [continues && "newest first", clipped].filter(Boolean).join(", "))),
-    table([...titled, ["", (row) => row.deleted && tag("deleted"), "wide"]], continues ? rows.toReversed() : rows, {
-      key: (row) => row.number,
-      rowClass: (row) => row.deleted && "deleted",
-      tall: true,
-    }));
+      h("span.muted", [continues && "newest first", clipped].filter(Boolean).join(", ")),
+    ),
+    table(
+      [...titled, ["", (row) => row.deleted && tag("deleted"), "wide"]],
+      continues ? rows.toReversed() : rows,
+      {
+        key: (row) => row.number,
+        rowClass: (row) => row.deleted && "deleted",
+        tall: true,
+      },
+    ),
+  );
 }

@@ -4,7 +4,21 @@ import { call, lines } from "../api.js";
 import { h, patch, throttled } from "../dom.js";
 import { counted, time, visible } from "../format.js";
 import { fields, indented, plain } from "../json.js";
-import { address, badge, checkbox, datum, empty, failure, field, heading, input, link, select, table, watch } from "../widgets.js";
+import {
+  address,
+  badge,
+  checkbox,
+  datum,
+  empty,
+  failure,
+  field,
+  heading,
+  input,
+  link,
+  select,
+  table,
+  watch,
+} from "../widgets.js";
 import { FIRST_JOB } from "./jobs.js";
 
 const MAX_ROWS = 200;
@@ -24,13 +38,19 @@ export function tablesPage({ query, signal }) {
   const waiting = new AbortController();
   const trouble = watch(AbortSignal.any([signal, waiting.signal]), async () => {
     const stores = (await call("api/jobs", { signal })).flatMap((job) =>
-      job.stores.filter((store) => store.readable).map((store) => ({ ...store, job: job.name })));
+      job.stores.filter((store) => store.readable).map((store) => ({ ...store, job: job.name })),
+    );
     if (!stores.length) {
-      const advice = "A job that counts, sums or joins keeps its state in tables, which can be read here while it runs.";
+      const advice =
+        "A job that counts, sums or joins keeps its state in tables, which can be read here while it runs.";
       return patch(content, h("section.card", empty("No tables yet", advice, FIRST_JOB)));
     }
+    // Stores of raw bytes are mostly an operator's own, and of less interest.
+    stores.sort((one, other) => (one.value_format === "bytes") - (other.value_format === "bytes"));
     waiting.abort();
-    content.replaceChildren(...lookup(new Map(stores.map((store) => [`${store.job}/${store.name}`, store])), query, signal));
+    content.replaceChildren(
+      ...lookup(new Map(stores.map((store) => [`${store.job}/${store.name}`, store])), query, signal),
+    );
   });
   return [heading("Tables"), trouble, content];
 }
@@ -58,10 +78,18 @@ function lookup(stores, query, signal) {
     running.abort();
     running = new AbortController();
     // The empty text is a key like any other.
-    const given = conditions.filter(({ name, element, control }) => !element.hidden && (control.value || name === "key"));
+    const given = conditions.filter(
+      ({ name, element, control }) => !element.hidden && (control.value || name === "key"),
+    );
     const filter = Object.fromEntries(given.map(({ name, control }) => [name, control.value]));
     history.replaceState(null, "", address("tables", { table: choice.value, ...filter }));
-    showRows(results, stores.get(choice.value), filter, follow.checked, AbortSignal.any([signal, running.signal]));
+    showRows(
+      results,
+      stores.get(choice.value),
+      filter,
+      follow.checked,
+      AbortSignal.any([signal, running.signal]),
+    );
   }
 
   choice.onchange = follow.onchange = run;
@@ -76,11 +104,20 @@ function lookup(stores, query, signal) {
     run();
   } else {
     arrange();
-    patch(results, empty(`There is no table ${visible(wanted)}`, "Its job may have been deleted. Choose another."));
+    patch(
+      results,
+      empty(`There is no table ${visible(wanted)}`, "Its job may have been deleted. Choose another."),
+    );
   }
-  const form = h("form.controls", { onsubmit },
-    field("Table", choice), field("Find", mode), conditions.map(({ element }) => element),
-    h("button.primary", "Look up"), checkbox("Follow changes", follow));
+  const form = h(
+    "form.controls",
+    { onsubmit },
+    field("Table", choice),
+    field("Find", mode),
+    conditions.map(({ element }) => element),
+    h("button.primary", "Look up"),
+    checkbox("Follow changes", follow),
+  );
   return [h("section.card", form), results];
 }
 
@@ -91,19 +128,31 @@ async function showRows(results, store, filter, follow, signal) {
   const draw = () => {
     if (signal.aborted) return;
     const size = `${hasMore ? "The first " : ""}${counted(rows.size, "row")}`;
-    patch(results,
-      h("header",
+    patch(
+      results,
+      h(
+        "header",
         h("h2", size, hasMore && h("span.muted", "; narrow the search for others")),
         follow && !isDone && badge("good", "Following"),
-        h("span.muted.end", `${store.kind} store of `, link("job", store.job), `, ${store.key_format} to ${store.value_format}`)),
+        h(
+          "span.muted.end",
+          `${store.kind} store of `,
+          link("job", store.job),
+          `, ${store.key_format} to ${store.value_format}`,
+        ),
+      ),
       error && failure(error),
-      rows.size ? rowTable(store, [...rows.values()]) : !error && (isDone || follow) && noRows(filter));
+      rows.size ? rowTable(store, [...rows.values()]) : !error && (isDone || follow) && noRows(filter),
+    );
   };
   const drawSoon = throttled(draw);
   drawSoon();
   try {
     const path = `v1/tables/${encodeURIComponent(store.job)}/${encodeURIComponent(store.name)}`;
-    for await (const batch of lines(path, { query: { ...filter, ...(follow ? { follow } : { limit: MAX_ROWS + 1 }) }, signal })) {
+    for await (const batch of lines(path, {
+      query: { ...filter, ...(follow ? { follow } : { limit: MAX_ROWS + 1 }) },
+      signal,
+    })) {
       for (const row of batch.map(fields)) {
         if (row.has("error")) throw new Error(JSON.parse(row.get("error")).message);
         const id = `${row.get("window_start")} ${row.get("window_end")} ${row.get("key")}`;
@@ -131,13 +180,18 @@ function rowTable(store, rows) {
     rows.length === 1 && !isNumber
       ? h("span.datum.block", visible(indented(plain(row.get("value")) ?? "null")))
       : datum(plain(row.get("value")));
+  // A row alone is shown whole, so each key leads to its own lookup.
+  const key = (row) => {
+    const text = store.key_format === "json" ? row.get("key") : plain(row.get("key"));
+    const href = address("tables", { table: `${store.job}/${store.name}`, key: text });
+    return store.key_format === "bytes" ? datum(text) : h("a", { href }, datum(text));
+  };
   const windows = [
     ["Window start (UTC)", (row) => time(row.get("window_start"))],
     ["Window end (UTC)", (row) => time(row.get("window_end"))],
   ];
-  return table([
-    ["Key", (row) => datum(plain(row.get("key")))],
-    ...(store.kind === "window" ? windows : []),
-    ["Value", value, "wide"],
-  ], rows, { key: (row) => row.get("id"), tall: true });
+  return table([["Key", key], ...(store.kind === "window" ? windows : []), ["Value", value, "wide"]], rows, {
+    key: (row) => row.get("id"),
+    tall: true,
+  });
 }

@@ -18,13 +18,16 @@ export function topicPage({ query, signal }) {
   const trouble = watch(signal, async () => {
     const topic = await call("api/topic", { query: { name }, signal });
     patch(aside, topicHealth(topic), h("span", topicTags(topic)));
-    patch(figures, stats(
-      ["Written", compact(measureTopic(topic).perSecond), "records/s"],
-      ["Offsets held", count(topic.held_offsets)],
-      ["Size", bytes(topic.size_bytes)],
-      ["Partitions", count(topic.partition_count)],
-      ["Replicas", count(topic.replicas)],
-    ));
+    patch(
+      figures,
+      stats(
+        ["Written", compact(measureTopic(topic).perSecond), "records/s"],
+        ["Offsets held", count(topic.held_offsets)],
+        ["Size", bytes(topic.size_bytes)],
+        ["Partitions", count(topic.partition_count)],
+        ["Replicas", count(topic.replicas)],
+      ),
+    );
     const shape = `${topic.id} ${topic.partition_count}`;
     if (browser?.shape !== shape) {
       browser?.life.abort();
@@ -41,14 +44,23 @@ const replica = (partition, node) =>
   partition.in_sync.includes(node) ? node : h("span.toned.warn", `${node} (behind)`);
 
 const partitionTable = ({ partitions }) =>
-  table([
-    ["Partition", (partition) => partition.partition],
-    ["Leader", (partition) => partition.leader ?? badge("bad", "None")],
-    ["Replicas", (partition) => listed(partition.replicas.map((node) => replica(partition, node)))],
-    ["Start", (partition) => count(partition.start_offset), "number"],
-    ["End", (partition) => count(partition.end_offset), "number"],
-    ["Size", (partition) => bytes(partition.size_bytes), "number"],
-  ], partitions, { tall: true });
+  table(
+    [
+      ["Partition", (partition) => partition.partition],
+      ["Leader", (partition) => partition.leader ?? badge("bad", "None")],
+      ["Replicas", (partition) => listed(partition.replicas.map((node) => replica(partition, node)))],
+      ["Start", (partition) => count(partition.start_offset), "number"],
+      ["End", (partition) => count(partition.end_offset), "number"],
+      ["Size", (partition) => bytes(partition.size_bytes), "number"],
+    ],
+    partitions,
+    { tall: true },
+  );
 
 const settings = (topic) =>
-  facts(...topic.settings.map(({ name, value, is_default }) => [name, [h("code", value), !is_default && tag("set")]]));
+  facts(
+    ...topic.settings.map(({ name, value, is_default }) => [
+      name,
+      [h("code", value), !is_default && tag("set")],
+    ]),
+  );

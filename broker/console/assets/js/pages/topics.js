@@ -11,12 +11,20 @@ export function topicsPage({ signal }) {
   const list = h("section.card");
   let topics = [];
   const draw = () => {
-    const matching = topics.filter(({ name }) => name.toLowerCase().includes(filter.value.trim().toLowerCase()));
+    const matching = topics.filter(({ name }) =>
+      name.toLowerCase().includes(filter.value.trim().toLowerCase()),
+    );
     if (matching.length) patch(list, topicTable(matching));
     else if (topics.length) patch(list, empty("No topic matches", "Shorten the filter."));
     else patch(list, noTopics());
   };
-  const filter = input({ type: "search", class: "end", placeholder: "Filter", "aria-label": "Filter", oninput: draw });
+  const filter = input({
+    type: "search",
+    class: "end",
+    placeholder: "Filter",
+    "aria-label": "Filter",
+    oninput: draw,
+  });
   const internal = input({ type: "checkbox" });
   const load = async () => {
     const wanted = internal.checked;
@@ -31,7 +39,7 @@ export function topicsPage({ signal }) {
   return [heading("Topics", { aside }), watch(signal, load), list];
 }
 
-const noTopics = () =>
+export const noTopics = () =>
   empty(
     "No topics yet",
     "A topic is a log of records. Those that you may see appear here as soon as they exist.",
@@ -46,13 +54,17 @@ export function topicHealth({ leaderless, under_replicated }) {
 export const topicTags = (topic) => [topic.internal && tag("internal"), topic.compacted && tag("compacted")];
 
 const topicTable = (topics) =>
-  table([
-    ["Topic", (topic) => [link("topic", topic.name), topicTags(topic)]],
-    ["State", topicHealth],
-    ["Partitions", (topic) => count(topic.partition_count), "number"],
-    ["Replicas", (topic) => count(topic.replicas), "number"],
-    ["Offsets held", (topic) => count(topic.held_offsets), "number"],
-    ["Size", (topic) => bytes(topic.size_bytes), "number"],
-    ["Written", (topic) => rate(topic.perSecond), "number"],
-    ["Trend", (topic) => sparkline(topicSeries(topic)), "top"],
-  ], topics, { key: (topic) => topic.name });
+  table(
+    [
+      ["Topic", (topic) => [link("topic", topic.name), topicTags(topic)]],
+      ["State", topicHealth],
+      ["Partitions", (topic) => count(topic.partition_count), "number"],
+      ["Replicas", (topic) => count(topic.replicas), "number"],
+      ["Offsets held", (topic) => count(topic.held_offsets), "number"],
+      ["Size", (topic) => bytes(topic.size_bytes), "number"],
+      ["Written", (topic) => rate(topic.perSecond), "number"],
+      ["Trend", (topic) => sparkline(topicSeries(topic)), "trend"],
+    ],
+    topics,
+    { key: (topic) => topic.name },
+  );
