@@ -6,14 +6,17 @@ use std::{
     path::Path,
 };
 
+use futures_util::stream;
 use logmill_broker::{Node, NodeConfig, transport::TlsFiles};
-use logmill_client::{Client, ErrorCode, NewTopic};
+use logmill_client::{Client, ErrorCode, NewTopic, handshakes::Scram};
 use logmill_kafka::protocol::ApiVersionsRequest;
+use logmill_proto::v1::{LogInRequest, sessions_client::SessionsClient};
 use logmill_tests::{ADMIN_PASSWORD, Authority, Cluster, Issued, PATIENCE, eventually, once, read_topic};
 use rcgen::{BasicConstraints, CertificateParams, ExtendedKeyUsagePurpose, IsCa, KeyPair, date_time_ymd};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::TcpStream,
+    sync::mpsc,
 };
 
 use crate::{
@@ -269,6 +272,42 @@ async fn the_command_takes_secrets_from_files_and_variables_and_sql_works_as_its
     assert!(!shown.contains(ADMIN_PASSWORD), "{shown}");
     let forged = cluster.client_builder().token("forged").connect().await.unwrap_err();
     assert_eq!(forged.code(), Some(ErrorCode::Unauthenticated), "{forged}");
+}
+
+#[tokio::test]
+async fn a_ready_token_stands_in_for_a_password() {
+    let cluster = Cluster::builder(2).admin().start().await;
+    let (scram, (requests, queued)) =
+        (Scram::new("SCRAM-SHA-512", "admin", ADMIN_PASSWORD).unwrap(), mpsc::channel(2));
+    let request =
+        |message: Vec<u8>| LogInRequest { mechanism: "SCRAM-SHA-512".into(), message: message.into() };
+    requests.try_send(request(scram.first_message())).unwrap();
+    let queued = stream::unfold(queued, |mut queued| async { Some((queued.recv().await?, queued)) });
+    let mut sessions =
+        SessionsClient::connect(format!("http://{}", cluster.client_address(1))).await.unwrap();
+    let mut answers = sessions.log_in(queued).await.unwrap().into_inner();
+    let challenge = answers.message().await.unwrap().unwrap().message;
+    requests.try_send(request(scram.answer(&challenge).await.unwrap().0)).unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, answers.message().await.unwrap().unwrap().token + "\n").unwrap();
+
+    let mut command = at(&cluster, &format!("user list --broker {} --token-file", cluster.client_address(2)));
+    command.arg(file.path()).run().fails(2, &["only one of them"]);
+    assert!(command.env_remove("LOGMILL_USER").env_remove("LOGMILL_PASSWORD").run().ok().contains("admin"));
+}
+
+/// Were one ignored, the command would fail on its other flags.
+#[test]
+fn a_clients_flags_are_not_taken_for_a_nodes() {
+    for arguments in [
+        "serve --tls --peers 2=localhost",
+        "--password-file password serve --peers 2=localhost",
+        "dev --tls-ca ca.pem --port 0 --data-dir unused",
+    ] {
+        logmill(arguments)
+            .run()
+            .fails(2, &["do not protect the nodes", "--tls-cert", "--admin-password-file"]);
+    }
 }
 
 /// The test holds the port on loopback, so binding it on all addresses fails, with or without the check.

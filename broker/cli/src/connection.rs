@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use clap::Args;
+use clap::{ArgMatches, Args, parser::ValueSource};
 use logmill_client::{Client, ClientBuilder};
 
 use crate::error::{Context, Failure, Result};
@@ -78,6 +78,20 @@ impl Security {
             (None, None) => Ok(builder),
         }
     }
+}
+
+/// Every subcommand takes a client's flags. One that starts nodes must not ignore those that sound like protection.
+pub(crate) fn check_not_for_nodes(matches: &ArgMatches) -> Result {
+    let Some((command @ ("serve" | "dev" | "demo"), matches)) = matches.subcommand() else { return Ok(()) };
+    let is_given = |id: &str| matches.value_source(id) == Some(ValueSource::CommandLine);
+    let own_flag = (command != "serve").then_some("tls_ca");
+    if ["tls", "login_user", "login_password_file", "token_file"].into_iter().chain(own_flag).any(is_given) {
+        return Err(Failure::usage(format_args!(
+            "a client's flags for TLS and logins do not protect the nodes of `{command}`; give `serve` --tls-cert and \
+             --tls-key for TLS, and --admin-password-file for logins"
+        )));
+    }
+    Ok(())
 }
 
 /// The secret in the file if there is one, and otherwise that in the variable.

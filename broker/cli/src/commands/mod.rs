@@ -99,17 +99,18 @@ enum Command {
 impl Cli {
     /// Exits the process after `--help`, and with code 2 after a mistake in a flag.
     pub fn from_arguments(arguments: &[OsString]) -> Result<Self> {
-        let parse = |command: clap::Command| {
+        let parse = |command: clap::Command| -> Result<Self> {
             let matches = command.get_matches_from(arguments);
-            Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+            crate::connection::check_not_for_nodes(&matches)?;
+            Ok(Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()))
         };
         let command = Self::command().mut_subcommand("serve", settings::with_variables);
-        let cli = parse(command.clone());
+        let cli: Self = parse(command.clone())?;
         if let Command::Serve(settings) = &cli.command
             && let (Some(file), Some(serve)) = (&settings.config, command.find_subcommand("serve"))
         {
             let serve = settings::with_file(serve.clone(), file)?;
-            return Ok(parse(command.mut_subcommand("serve", |_| serve)));
+            return parse(command.mut_subcommand("serve", |_| serve));
         }
         Ok(cli)
     }

@@ -14,8 +14,10 @@ def passes(name):
     began = time.monotonic()
     with World(name) as world:
         try:
-            world.cluster = world.start_cluster("node", 3)
-            importlib.import_module(f"scenarios.{name}").run(world)
+            scenario = importlib.import_module(f"scenarios.{name}")
+            flags = scenario.cluster_flags(world) if hasattr(scenario, "cluster_flags") else {}
+            world.cluster = world.start_cluster("node", 3, **flags)
+            scenario.run(world)
             world.check_nodes()
         except Exception:
             print(f"FAIL {name}\n{traceback.format_exc()}{world.keep_logs()}", flush=True)

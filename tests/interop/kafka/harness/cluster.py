@@ -6,8 +6,9 @@ from .checks import PATIENCE, grows, until
 
 
 class Cluster:
-    def __init__(self, world, name, size):
+    def __init__(self, world, name, size, serve_flags=(), client_flags=()):
         self.world, self.name = world, name
+        self.serve_flags, self.client_flags = serve_flags, client_flags
         ids = range(1, size + 1)
         self.client, self.peer, self.kafka = ({id: world.address() for id in ids} for _ in range(3))
         self.nodes = {}
@@ -24,7 +25,8 @@ class Cluster:
             self.nodes[id] = self.world.spawn(f"{self.name}-{id}", [
                 self.world.logmill, "serve", "--node-id", id, "--data-dir", f"{self.name}-{id}", "--peers", peers,
                 "--listen", self.client[id], "--peer-listen", self.peer[id], "--kafka-listen", self.kafka[id],
-                "--kafka-initial-rebalance-delay-ms", 100, "--stop-with-stdin",
+                "--kafka-initial-rebalance-delay-ms", 100, "--http-listen", "off", "--stop-with-stdin",
+                *self.serve_flags,
             ])
         self.logmill("cluster", "status", "--wait-healthy")
 
@@ -60,7 +62,7 @@ class Cluster:
 
     def command(self, *words, through=None, timeout=PATIENCE - 10):
         brokers = self.client[through] if through else ",".join(self.client[id] for id in self.nodes)
-        return [self.world.logmill, "--broker", brokers, "--timeout", timeout, *words]
+        return [self.world.logmill, "--broker", brokers, "--timeout", timeout, *self.client_flags, *words]
 
     def logmill(self, *words, input="", status=0, **options):
         return self.world.run(self.command(*words, **options), input, status)

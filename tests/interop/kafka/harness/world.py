@@ -67,8 +67,8 @@ class World(ExitStack):
                 self.ports.add(port)
                 return f"{self.host}:{port}"
 
-    def start_cluster(self, name, size):
-        self.clusters.append(Cluster(self, name, size))
+    def start_cluster(self, name, size, **flags):
+        self.clusters.append(Cluster(self, name, size, **flags))
         return self.clusters[-1]
 
     def check_nodes(self):
