@@ -241,7 +241,7 @@ impl Plan {
             Step::Join(Join { sides: Sides::Full, .. }) => {
                 let shift = self.inputs[0].columns.len();
                 let either = |(left, right): (Expr, Expr)| {
-                    let ty = left.ty.clone();
+                    let ty = left.ty.common(&right.ty).unwrap_or(Type::Null);
                     Expr::new(Op::Coalesce, vec![left, right.renumbered(|index| index + shift)], ty)
                 };
                 Some(self.inputs[0].key()?.into_iter().zip(self.inputs[1].key()?).map(either).collect())

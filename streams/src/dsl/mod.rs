@@ -19,7 +19,7 @@ pub use source::Source;
 pub(crate) use stream::Keys;
 pub use stream::Stream;
 pub use table::{Change, Stored, Table};
-pub(crate) use table::{Lookup, View};
+pub(crate) use table::{Lookup, Seen, View};
 
 /// Any error of user code. The job's error policy says what becomes of the record.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

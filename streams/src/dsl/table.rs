@@ -33,7 +33,16 @@ pub struct Change<V> {
 pub(crate) type Lookup<K, V> = Rc<dyn Fn(&mut Cx<'_>, &K, &mut dyn FnMut(&V, i64)) -> Done>;
 
 /// Makes a table's [`Lookup`] for one task.
-pub(crate) type View<K, V> = Arc<dyn Fn(&mut Wiring<'_>) -> Lookup<K, V> + Send + Sync>;
+pub(crate) type View<K, V> = Arc<dyn Fn(&mut Wiring<'_>, Seen) -> Lookup<K, V> + Send + Sync>;
+
+/// Which value a lookup finds while a row's change waits for the commit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Seen {
+    Latest,
+    /// For a join of tables. A value that comes and goes within a commit is never sent, so nothing would correct
+    /// a result made from it.
+    Sent,
+}
 
 /// The name of a table's store, and how it is kept. A name alone will do wherever a `Stored` is wanted.
 ///
@@ -165,8 +174,8 @@ impl<K: Data, V: Data> Table<K, V> {
             next.push(cx, meta, key, Change { old, new })
         });
         let view = self.view.clone().map(|parent| -> View<K, W> {
-            Arc::new(move |wiring| -> Lookup<K, W> {
-                let (lookup, map) = (parent(wiring), map.clone());
+            Arc::new(move |wiring, seen| -> Lookup<K, W> {
+                let (lookup, map) = (parent(wiring, seen), map.clone());
                 Rc::new(move |cx, key, show| {
                     lookup(cx, key, &mut |value, timestamp| {
                         if let Some(mapped) = quietly(|| map(key, value)) {
@@ -187,7 +196,7 @@ impl<K: Data, V: Data> Table<K, V> {
                 .into()
         });
         // After a mistake the job is never built.
-        self.view.clone().unwrap_or_else(|| Arc::new(|_| Rc::new(|_, _, _| Ok(()))))
+        self.view.clone().unwrap_or_else(|| Arc::new(|_, _| Rc::new(|_, _, _| Ok(()))))
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::dsl::{Lookup, View};
+use crate::dsl::{Lookup, Seen, View};
 use crate::engine::{
     Advanced, Agenda, Cx, Done, KeyLayout, Meta, Next, Operator, Rows, Shared, Wiring, catch, items,
 };
@@ -57,14 +57,21 @@ impl<K: Key> TableSpec<K> {
         })
     }
 
+    fn backlog<V: Value>(&self, wiring: &mut Wiring<'_>) -> Shared<Backlog<V>> {
+        wiring.shared(self.node, |_| RefCell::new(Backlog { rows: Vec::new(), is_read: false }))
+    }
+
     pub fn view<V: Value>(self: &Arc<Self>) -> View<K, V> {
         let spec = self.clone();
-        Arc::new(move |wiring| -> Lookup<K, V> {
-            let rows = spec.rows::<V>(wiring);
+        Arc::new(move |wiring, seen| -> Lookup<K, V> {
+            let (rows, backlog) = (spec.rows::<V>(wiring), spec.backlog::<V>(wiring));
+            backlog.borrow_mut().is_read |= seen == Seen::Sent;
             Rc::new(move |cx, key, show| {
-                let mut rows = rows.borrow_mut();
+                let (mut rows, backlog) = (rows.borrow_mut(), backlog.borrow());
                 let slot = rows.get(cx, key)?;
-                if let Some(value) = &slot.value {
+                let mark = slot.mark.filter(|_| seen == Seen::Sent);
+                let unsent = mark.and_then(|mark| backlog.rows[mark as usize].as_ref());
+                if let Some(value) = unsent.map_or(&slot.value, |unsent| &unsent.old) {
                     show(value, slot.header.timestamp);
                 }
                 Ok(())
@@ -85,7 +92,7 @@ impl<K: Key> TableSpec<K> {
                 Sending::AtCommit
             },
             ttl: self.stored.ttl.map(|ttl| (ttl, Agenda::new(wiring.side_store(name, "ttl")))),
-            unsent: Vec::new(),
+            backlog: self.backlog(wiring),
             clock: i64::MIN,
             passed_on: i64::MIN,
         }
@@ -100,6 +107,12 @@ struct Unsent<V> {
     stamp: i64,
 }
 
+struct Backlog<V> {
+    rows: Vec<Option<Unsent<V>>>,
+    /// Whether a join looks at the old values.
+    is_read: bool,
+}
+
 pub(crate) struct StoredTable<K, V> {
     pub name: String,
     /// Never borrowed while a record is pushed on, since what follows may look into it.
@@ -110,7 +123,7 @@ pub(crate) struct StoredTable<K, V> {
     pub clock: i64,
     needs_old: bool,
     ttl: Option<(i64, Agenda)>,
-    unsent: Vec<Option<Unsent<V>>>,
+    backlog: Shared<Backlog<V>>,
     passed_on: i64,
 }
 
@@ -162,7 +175,9 @@ impl<K: Key, V: Value> StoredTable<K, V> {
         let index = rows.find(cx, key)?;
         let slot = rows.change(index);
         let (existed, first_change) = (slot.value.is_some(), slot.mark.is_none());
-        let keeps_old = self.needs_old && first_change && self.sending != Sending::Never;
+        let wants_old =
+            || self.needs_old || self.sending == Sending::AtCommit && self.backlog.borrow().is_read;
+        let keeps_old = first_change && self.sending != Sending::Never && wants_old();
         let old = if keeps_old { slot.value.clone() } else { None };
         if let Err(fault) = catch(|| change(&mut slot.value)) {
             if keeps_old || !existed {
@@ -184,11 +199,12 @@ impl<K: Key, V: Value> StoredTable<K, V> {
                 self.next.push(cx, &Meta { timestamp, ..*meta }, key.clone(), Change { old, new })?;
             }
             (Sending::AtCommit, None) => {
-                slot.mark = Some(self.unsent.len() as u32);
-                self.unsent.push(Some(Unsent { slot: index, old, existed, stamp: meta.stamp }));
+                let unsent = &mut self.backlog.borrow_mut().rows;
+                slot.mark = Some(unsent.len() as u32);
+                unsent.push(Some(Unsent { slot: index, old, existed, stamp: meta.stamp }));
             }
             (Sending::AtCommit, Some(mark)) => {
-                if let Some(unsent) = &mut self.unsent[mark as usize] {
+                if let Some(unsent) = &mut self.backlog.borrow_mut().rows[mark as usize] {
                     unsent.stamp = unsent.stamp.max(meta.stamp);
                 }
             }
@@ -223,7 +239,8 @@ impl<K: Key, V: Value> StoredTable<K, V> {
     }
 
     fn send_unsent(&mut self, cx: &mut Cx<'_>, mark: usize) -> Done {
-        let Some(Unsent { slot, old, existed, stamp }) = self.unsent[mark].take() else { return Ok(()) };
+        let unsent = self.backlog.borrow_mut().rows[mark].take();
+        let Some(Unsent { slot, old, existed, stamp }) = unsent else { return Ok(()) };
         let mut rows = self.rows.borrow_mut();
         let row = rows.peek(slot);
         row.mark = None;
@@ -298,11 +315,12 @@ impl<K: Key, V: Value> Operator for StoredTable<K, V> {
         self.clock = clock.time;
         let busy = self.expire(cx)?;
         if flush {
-            (0..self.unsent.len()).try_for_each(|mark| self.send_unsent(cx, mark))?;
-            self.unsent.clear();
+            let unsent = self.backlog.borrow().rows.len();
+            (0..unsent).try_for_each(|mark| self.send_unsent(cx, mark))?;
+            self.backlog.borrow_mut().rows.clear();
             self.rows.borrow_mut().write_changes(cx, &self.name)?;
         }
-        if self.unsent.is_empty() {
+        if self.backlog.borrow().rows.is_empty() {
             self.passed_on = clock.time;
         }
         let mut advanced =

@@ -68,8 +68,8 @@ impl<K: Key, V: Value> Table<K, V> {
 }
 
 fn view<K: Key, V: Value>(upstream: View<K, V>, spec: Arc<TableSpec<K>>) -> View<K, V> {
-    Arc::new(move |wiring| -> Lookup<K, V> {
-        let (upstream, rows) = (upstream(wiring), spec.rows::<Held<V>>(wiring));
+    Arc::new(move |wiring, seen| -> Lookup<K, V> {
+        let (upstream, rows) = (upstream(wiring, seen), spec.rows::<Held<V>>(wiring));
         Rc::new(move |cx, key, show| {
             let mut rows = rows.borrow_mut();
             let slot = rows.get(cx, key)?;

@@ -25,6 +25,24 @@ fn an_unmatched_record_waits_until_its_window_has_closed_on_both_sides() -> Outc
 }
 
 #[test]
+fn a_join_of_tables_keeps_nothing_of_a_row_that_came_and_went_within_a_commit() -> Outcome {
+    let driver = TestDriver::start(|job| {
+        let counts = job.stream::<String, String>("right").group_by_key().count("counts");
+        let odd = counts.filter(|_, count| count % 2 == 1);
+        job.table::<String, String>("left", "names")
+            .left_join("j", &odd, |name, count| format!("({name},{})", crate::text(count)));
+    })?;
+    let record = |value: &str, time| Record::new("k".to_string(), value.to_string(), time);
+    driver.topic::<String, String>("right").append([record("r", 1), record("r", 3)])?;
+    driver.topic::<String, String>("left").append([record("l", 2)])?;
+    driver.run()?;
+    assert_eq!(driver.table::<String, String>("j").get("k")?.as_deref(), Some("(l,-)"));
+    driver.topic::<String, String>("right").send_at("k", "r", 4)?;
+    assert_eq!(driver.table::<String, String>("j").get("k")?.as_deref(), Some("(l,3)"));
+    Ok(())
+}
+
+#[test]
 fn null_keys_match_nothing_and_null_values_are_left_out() -> Outcome {
     type Input = Stream<Nullable, Nullable>;
     let outputs = |join: fn(&JobBuilder, Input) -> Stream<Nullable, String>| -> Outcome<_> {

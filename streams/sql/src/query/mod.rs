@@ -165,13 +165,6 @@ impl Query {
         self.current().map(|source| &source.relation)
     }
 
-    /// All that is still to be read.
-    pub fn sources(&self) -> impl Iterator<Item = &Arc<Relation>> {
-        self.work
-            .iter()
-            .filter_map(|work| if let Work::Read(source) = work { Some(&source.relation) } else { None })
-    }
-
     /// The one key of the source, a derived table, that can be in the result, if `WHERE` gives it.
     pub fn key(&self) -> Option<&[u8]> {
         self.current()?.key.as_ref().map(Key::bytes)
@@ -228,15 +221,6 @@ impl Query {
             out.push(ResultRow::new(&row, &self.columns, true));
         }
         Ok(())
-    }
-
-    /// Like [`end_source`](Self::end_source), for a caller that reads only one.
-    pub fn finish(mut self, out: &mut Vec<ResultRow>) -> Result<(), RowError> {
-        if self.end_source(out)? {
-            Err(RowError::new("JOIN or UNION is not supported in a query"))
-        } else {
-            Ok(())
-        }
     }
 
     /// Appends the rows that had to wait for the source's last record, and says whether there is another source.

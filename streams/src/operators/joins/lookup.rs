@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::dsl::Seen;
 use crate::engine::{Cx, Done, Next};
 use crate::graph::Node;
 use crate::runtime::KeyCheck;
@@ -53,7 +54,8 @@ impl<K: Key, V: Value> Stream<K, V> {
         let stream = self.placed("join", KeyCheck::Fail);
         let (parent, join) = (stream.node, Arc::new(join));
         let node = Node::new(label, &[parent], move |wiring| {
-            let (lookup, join, mut next): (_, _, Next<K, R>) = (view(wiring), join.clone(), wiring.next());
+            let (lookup, join, mut next): (_, _, Next<K, R>) =
+                (view(wiring, Seen::Latest), join.clone(), wiring.next());
             wiring.listen(parent, move |cx: &mut Cx<'_>, meta, key: K, value: V| -> Done {
                 if value.is_none() {
                     return Ok(());

@@ -8,7 +8,7 @@ use std::ops::ControlFlow;
 use logmill_record::{Encoded, Serde, SerdeError};
 
 use crate::codec::{self, Malformed, Reader};
-use crate::dsl::Lookup;
+use crate::dsl::{Lookup, Seen};
 use crate::engine::{Advanced, Cx, Done, Meta, Next, Operator, key_bytes, put_field, put_optional, stored};
 use crate::graph::Node;
 use crate::runtime::{Clock, StorePlan};
@@ -68,7 +68,7 @@ pub(super) fn serve<K: Key, F: Key, T: Value>(
     let node = Node::new(format!("answer subscriptions for {name}"), &[requested, changed], move |wiring| {
         let server = Server::<K, F, T> {
             name: own.clone(),
-            rows: view(wiring),
+            rows: view(wiring, Seen::Sent),
             subscriptions: wiring.side_store(&own, "subscriptions"),
             unfinished: wiring.side_store(&own, "unfinished"),
             has_unfinished: true,

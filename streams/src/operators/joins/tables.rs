@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use crate::dsl::Lookup;
+use crate::dsl::{Lookup, Seen};
 use crate::engine::{Cx, Done, KeyLayout, Meta, Shared, Wiring};
 use crate::graph::{Node, NodeId};
 use crate::operators::stored_table::{StoredTable, TableSpec};
@@ -61,8 +61,12 @@ impl<K: Key, V: Data> Table<K, V> {
             Node::new(format!("{kind} tables into {}", spec.stored.name), &[left, right], move |wiring| {
                 let results = own.operator::<R>(wiring);
                 let results = wiring.schedule(results);
-                let (lefts, rights, join, flipped) =
-                    (left_view(wiring), right_view(wiring), join.clone(), join.clone());
+                let (lefts, rights, join, flipped) = (
+                    left_view(wiring, Seen::Sent),
+                    right_view(wiring, Seen::Sent),
+                    join.clone(),
+                    join.clone(),
+                );
                 // Listeners of one parent are called in the reverse of this order.
                 listen(wiring, right, lefts, results.clone(), move |right, left| flipped(left, right));
                 listen(wiring, left, rights, results, move |left, right| join(left, right));
