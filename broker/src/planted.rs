@@ -4,6 +4,7 @@
 
 /// A deliberate bug.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(feature = "sim"), allow(dead_code))]
 pub enum Bug {
     /// A producer's repeated batch is appended again.
     NoProducerDeduplication,
@@ -17,6 +18,32 @@ pub enum Bug {
     DeliverBeforeCommit,
     /// A store goes on from its position although compaction has dropped a tombstone that it never saw.
     IgnoreDroppedTombstones,
+    /// A group takes offsets from a member that it has dropped.
+    CommitFromAnyMember,
+    /// A replica that has left its target is deleted without waiting for the group to move on.
+    RetireAtOnce,
+    /// A group counts as having reached its target when it has those members, though only from before.
+    SettleOnOldMembers,
+    /// A leader confirms a read without asking a majority.
+    StaleLeaderAnswers,
+    /// Compaction drops tombstones that a job has yet to read.
+    DropTombstonesEarly,
+    /// A restarted replica takes its term from its last entry, and has no vote.
+    ForgetTermAndVote,
+    /// A replica that installs a snapshot knows no producers.
+    SnapshotWithoutProducers,
+    /// A late repeat of a transaction's marker is appended again.
+    NoMarkerDeduplication,
+    /// A transaction's batch is appended although its marker has come.
+    WriteAfterMarker,
+    /// Compaction goes into transactions and commits that have not ended.
+    CompactUndecided,
+    /// A follower that hears no leader raises its term without asking the others.
+    NoPreVote,
+    /// A leader whose sync never returns goes on leading.
+    LeadOnHungDisk,
+    /// A node that has not heard of a job's update runs the job as it was.
+    RunOldOrders,
 }
 
 #[cfg(feature = "sim")]

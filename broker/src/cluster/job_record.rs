@@ -29,7 +29,7 @@ pub(crate) struct JobRecord {
     pub starts: BTreeMap<String, Vec<i64>>,
     /// Rises with each update and reset.
     pub revision: u64,
-    /// Rises with those and with each resume. Tasks then start again from their last commit.
+    /// Rises with each resume, and when a drain begins or ends. Tasks then start again from their last commit.
     pub run: u64,
     pub resets: u32,
     /// What `resets` was when the changelogs were made, and so its tasks' sequence numbers began.
@@ -67,6 +67,9 @@ pub(crate) struct Drain {
     pub request_id: u64,
     /// The request renews this while it lives. Once this wall-clock time has passed, any node ends the drain.
     pub until: i64,
+    /// The run that has finished draining, and whose tasks are now to stop.
+    #[serde(default)]
+    pub drained_run: u64,
 }
 
 /// The names of the stores that an update keeps, adds and drops.

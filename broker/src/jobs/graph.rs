@@ -48,6 +48,7 @@ impl JobRecord {
     pub(super) fn mode(&self) -> Mode {
         match (&self.state, self.drain) {
             (JobState::Failed(_), _) | (JobState::Paused, None) => Mode::Stop,
+            (_, Some(drain)) if drain.drained_run == self.run => Mode::Stop,
             (_, Some(_)) => Mode::Drain,
             (JobState::Running, None) => Mode::Run,
         }

@@ -1,7 +1,10 @@
 //! Updates and resets. Both first bring the job to rest, and then change its record in one step.
 //!
-//! A job that can run is *drained*: its tasks stop reading sources and finish what is between its stages. A
-//! failed job only stops. The drain is a lease, so that a job goes on by itself if this node dies meanwhile.
+//! A job that can run is *drained*: its tasks stop reading sources and finish what is between its stages. Then
+//! it stops, as a failed job does at once. Each task commits that it has, so that a node which hears of the change
+//! late neither runs the old code again nor lets it read what the new code writes.
+//!
+//! The drain is a lease, so that a job goes on by itself if this node dies meanwhile.
 
 use std::{sync::Arc, time::Duration};
 
@@ -22,7 +25,7 @@ use crate::{
     Broker,
     cluster::{Drain, Edit, JobRecord, JobSource, JobState, StoreChanges},
     error::unavailable,
-    jobs::peer,
+    jobs::{peer, worker::Mode},
     node::{NodeState, now_ms, random_id},
 };
 
@@ -165,7 +168,8 @@ impl Change<'_> {
         drain.is_some_and(|drain| drain.request_id == self.request_id)
     }
 
-    async fn take_lease(&self) -> Result<JobRecord, Error> {
+    /// Takes or renews the lease. With the number of a run that has drained, it also stops that run.
+    async fn take_lease(&self, drained_run: u64) -> Result<JobRecord, Error> {
         let leased = edit_job(self.node, &self.old.name, |job| {
             self.check_unchanged(job)?;
             if job.drain.is_some_and(|drain| drain.until > now_ms()) && !self.is_own(job.drain) {
@@ -174,21 +178,24 @@ impl Change<'_> {
                     job.name
                 )));
             }
-            job.drain =
-                Some(Drain { request_id: self.request_id, until: now_ms() + LEASE.as_millis() as i64 });
+            job.run += u64::from(!self.is_own(job.drain));
+            let until = now_ms() + LEASE.as_millis() as i64;
+            let drained_run = job.drain.map_or(0, |drain| drain.drained_run).max(drained_run);
+            job.drain = Some(Drain { request_id: self.request_id, until, drained_run });
             Ok(())
         });
         leased.await
     }
 
-    /// Drains the job, or stops it if it has failed, and gives its record as of then.
+    /// Drains the job unless it has failed, stops it, and gives its record as of then.
     async fn rest(&self) -> Result<JobRecord, Error> {
+        let mut drained_run = 0;
         loop {
-            let job = self.take_lease().await?;
+            let job = self.take_lease(drained_run).await?;
             let renew = async {
                 loop {
                     tokio::time::sleep(RENEW_EVERY).await;
-                    if let Err(error) = self.take_lease().await {
+                    if let Err(error) = self.take_lease(drained_run).await {
                         return error;
                     }
                 }
@@ -197,8 +204,10 @@ impl Change<'_> {
                 error = renew => return Err(error),
                 outcome = catch_up(self.node, &job) => outcome?,
             };
-            if outcome == Outcome::CaughtUp {
-                return Ok(job);
+            match outcome {
+                Outcome::CaughtUp if job.mode() == Mode::Stop => return Ok(job),
+                Outcome::CaughtUp => drained_run = job.run,
+                Outcome::JobChanged => {}
             }
         }
     }
@@ -231,13 +240,20 @@ impl Change<'_> {
     async fn undo_on_failure(&self, outcome: Result<JobRecord, Error>) -> Result<JobRecord, Error> {
         if outcome.is_err() {
             let release = edit_job(self.node, &self.old.name, |job| {
-                job.drain = job.drain.filter(|_| !self.is_own(job.drain));
+                end_drain(job, self.is_own(job.drain));
                 Ok(())
             });
             // If this fails too, the lease runs out.
             drop(release.await);
         }
         outcome
+    }
+}
+
+/// Tasks that have rested start again only in a new run.
+fn end_drain(job: &mut JobRecord, is_due: bool) {
+    if is_due {
+        (job.drain, job.run) = (None, job.run + 1);
     }
 }
 
@@ -250,7 +266,7 @@ pub(crate) async fn end_abandoned_drains(node: Arc<NodeState>) {
         for job in node.metadata().jobs.values() {
             if is_abandoned(job) {
                 let release = edit_job(&node, &job.name, |job| {
-                    job.drain = job.drain.filter(|_| !is_abandoned(job));
+                    end_drain(job, is_abandoned(job));
                     Ok(())
                 });
                 // The next round tries again.

@@ -8,7 +8,7 @@ use logmill_streams::runtime::{
 
 use crate::ids::{JobId, PartitionId, TopicId};
 
-/// Whether a task runs.
+/// Whether a task runs. Within one run of a job it only moves down this list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     /// It processes all its inputs.
@@ -37,7 +37,7 @@ pub struct Assignment {
 pub struct TaskSpec {
     /// The job.
     pub job: JobId,
-    /// Rises each time the job is resumed, updated or reset.
+    /// Rises each time the job is resumed, and when an update or reset begins and ends.
     pub run: u64,
     /// How often the job was reset.
     pub resets: u32,
@@ -104,6 +104,11 @@ impl Assignment {
             plan: plan.clone(),
         };
         Some(Self { task, mode: Mode::Run, upstream: Vec::new(), timed_readers: false })
+    }
+
+    /// A number that is higher for later orders, whichever node has them.
+    pub(super) fn rank(&self) -> u64 {
+        3 * self.task.run + self.mode as u64
     }
 }
 

@@ -41,6 +41,9 @@ pub struct Summary {
     /// For each table input, the last tombstone that was dropped already when the task began to read it.
     #[prost(message, repeated, tag = "6")]
     pub harmless_tombstones: Vec<Mark>,
+    /// The rank of the latest orders that a commit was made under. No task starts under earlier ones.
+    #[prost(uint64, tag = "7")]
+    pub orders: u64,
 }
 
 /// A number that belongs to a partition.

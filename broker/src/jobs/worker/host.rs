@@ -155,6 +155,7 @@ impl Host {
             positions: self.feed.marks(self.task.status().inputs.iter().map(|input| input.position)),
             sequences: last.sequences.clone(),
             harmless_tombstones: self.feed.harmless_tombstones(),
+            orders: last.orders,
         };
         if last.run != summary.run {
             summary.sequences.retain(|mark| !step.node.is_deleted(mark.partition_id().topic));

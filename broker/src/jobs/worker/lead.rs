@@ -32,6 +32,8 @@ pub struct Lead {
     /// The last commit, and its index.
     summary: Summary,
     committed_index: u64,
+    /// The rank of this node's orders, which each commit records.
+    pub orders: u64,
     /// An index at or after the last committed output, and how far delivery is recorded in the changelog.
     output_index: u64,
     recorded_delivery: u64,
@@ -78,6 +80,7 @@ impl Lead {
             host: None,
             summary: summary.unwrap_or_default(),
             committed_index: last.index,
+            orders: 0,
             output_index: last.last_outbox_index,
             recorded_delivery: last.delivered_through,
             mark_at: None,
@@ -99,6 +102,12 @@ impl Lead {
             host.release();
         }
         self.flight.is_none()
+    }
+
+    /// Whether another node has committed under orders that have yet to reach this one. A task would then
+    /// run replaced code, or write to topics that are gone.
+    pub fn has_old_orders(&self) -> bool {
+        self.orders < self.summary.orders && !planted::is_on(Bug::RunOldOrders)
     }
 
     pub fn start_task(
@@ -124,14 +133,15 @@ impl Lead {
         Ok(())
     }
 
-    /// Sends outputs, records how far they are delivered, and trims what is consumed.
-    pub fn tidy(&mut self, step: &mut Step<'_>, spec: &TaskSpec) {
+    /// Sends outputs, records how far they are delivered and that the task rests, and trims what is consumed.
+    pub fn tidy(&mut self, step: &mut Step<'_>, assignment: &Assignment) {
+        let spec = &assignment.task;
         self.outbox.send(step, self.owner, spec.sender());
         let unrecorded = self.recorded_delivery < self.output_index
             && self.outbox.delivered_through() >= self.output_index;
-        if unrecorded
-            && self.flight.is_none()
-            && step.is_due(*self.mark_at.get_or_insert(step.now.steady + MARK_DELAY))
+        if self.flight.is_none()
+            && (self.must_record_rest(assignment)
+                || unrecorded && step.is_due(*self.mark_at.get_or_insert(step.now.steady + MARK_DELAY)))
         {
             self.propose(
                 step,
@@ -157,7 +167,13 @@ impl Lead {
         }
     }
 
-    fn propose(&mut self, step: &mut Step<'_>, Sealed { changes, mut outputs, summary }: Sealed) {
+    /// Until the changelog says that the task drains or stops, the next leader might run it.
+    fn must_record_rest(&self, assignment: &Assignment) -> bool {
+        assignment.mode != Mode::Run && self.summary.orders < assignment.rank()
+    }
+
+    fn propose(&mut self, step: &mut Step<'_>, Sealed { changes, mut outputs, mut summary }: Sealed) {
+        summary.orders = summary.orders.max(self.orders);
         (self.recorded_delivery, self.mark_at) = (self.outbox.delivered_through(), None);
         let commit = TaskCommit {
             term: self.term,
@@ -198,6 +214,7 @@ impl Lead {
         let (spec, mode) = (&assignment.task, assignment.mode);
         let is_quiet = !matches!(self.flight, Some(Flight::Proposed { .. }));
         let covered = match &self.host {
+            _ if self.must_record_rest(assignment) => false,
             None => mode == Mode::Stop && is_quiet,
             Some(host) if mode == Mode::Stop || host.spec != *spec => false,
             Some(host) => {

@@ -196,7 +196,9 @@ impl Worker {
         }
         let is_caught_up = lead.catch_up(self.standby.cursor().index);
         let run = self.assignment.task.run;
-        let is_wanted = self.assignment.mode != Mode::Stop && self.failed_run != run;
+        lead.orders = self.assignment.rank();
+        let is_wanted =
+            self.assignment.mode != Mode::Stop && self.failed_run != run && !lead.has_old_orders();
         let mut ending = None;
         if let Some(store) = self.standby.store_mut() {
             let work = || {
@@ -211,9 +213,16 @@ impl Worker {
             let panicked = |panic| Err(Ending::Failed(JobFailure::panic(panic)));
             ending = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(panicked).err();
         }
-        lead.tidy(step, &self.assignment.task);
+        lead.tidy(step, &self.assignment);
 
-        let Some(ending) = ending else { return Ok(()) };
+        let Some(ending) = ending else {
+            if lead.has_old_orders() {
+                self.report(
+                    "the task waits until this node hears the controller's last change to the job".into(),
+                );
+            }
+            return Ok(());
+        };
         lead.host = None;
         match ending {
             Ending::Failed(failure) => {
