@@ -37,7 +37,9 @@ pub(super) fn admit(tip: &PartitionState, proposal: Proposal, now: i64) -> Resul
                     return Ok((Vec::new(), original));
                 }
                 tip.producers.check_sequence(&batch, any_first_sequence)?;
-                tip.producers.check_transaction(&batch, transaction_checked_at)?;
+                if !planted::is_on(Bug::WriteAfterMarker) {
+                    tip.producers.check_transaction(&batch, transaction_checked_at)?;
+                }
             }
             vec![Draft::batch(EntryKind::Records, Bytes::new(), batch)]
         }
@@ -48,7 +50,12 @@ pub(super) fn admit(tip: &PartitionState, proposal: Proposal, now: i64) -> Resul
             }
             vec![Draft::batch(EntryKind::Records, Bytes::new(), batch)]
         }
-        Proposal::Marker(marker) if tip.producers.has_marker(marker.producer_id, marker.serial) => Vec::new(),
+        Proposal::Marker(marker)
+            if tip.producers.has_marker(marker.producer_id, marker.serial)
+                && !planted::is_on(Bug::NoMarkerDeduplication) =>
+        {
+            Vec::new()
+        }
         Proposal::Marker(marker) => {
             let (id, epoch) = (marker.producer_id, marker.producer_epoch);
             let batch = Batch::marker(id, epoch, marker.commit, marker.coordinator_epoch, now);

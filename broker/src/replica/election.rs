@@ -7,7 +7,10 @@
 use raft::{StateRole, eraftpb::MessageType};
 
 use super::{Action, ELECTION_TICKS, Failure, Message, Replica};
-use crate::ids::{NodeId, ReplicaId};
+use crate::{
+    ids::{NodeId, ReplicaId},
+    planted::{self, Bug},
+};
 
 /// A replica whose sync takes longer than this plays dead, so that the group goes on without it.
 const STALLED_SYNC_TICKS: u64 = 200;
@@ -199,5 +202,6 @@ impl<T> Replica<T> {
 
     fn is_stalled(&self) -> bool {
         self.syncs.running.is_some_and(|(_, began)| self.ticks - began > STALLED_SYNC_TICKS)
+            && !planted::is_on(Bug::LeadOnHungDisk)
     }
 }

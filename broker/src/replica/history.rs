@@ -1,13 +1,16 @@
 //! The old part of the log: checkpoints and cleaning, and bringing followers up to date from it.
 
-use logmill_storage::{CleanPolicy, Cleaned, StagedLog, StorageError};
+use logmill_storage::{CleanPolicy, Cleaned, SnapshotSource, StagedLog, StorageError};
 use raft::{
     ProgressState, SnapshotStatus,
     eraftpb::{self, MessageType},
 };
 
 use super::{Action, ColdEntries, ColdRead, Failure, Message, PartitionState, Replica, entry};
-use crate::ids::ReplicaId;
+use crate::{
+    ids::ReplicaId,
+    planted::{self, Bug},
+};
 
 /// A restart replays about this much at most.
 const CHECKPOINT_BYTES: u64 = 64 << 20;
@@ -44,6 +47,10 @@ impl<T> Replica<T> {
         let state = self.node.store().state.read();
         let own_limit = if policy.compact.is_some() { state.compactable_index() } else { state.index };
         policy.through_index = policy.through_index.min(own_limit).min(self.needed_by_followers());
+        if let Some(compaction) = policy.compact.as_mut().filter(|_| planted::is_on(Bug::DropTombstonesEarly))
+        {
+            compaction.keep_tombstones_from_offset = i64::MAX;
+        }
         let checkpoint = state.checkpoint();
         drop(state);
         let job = self.node.mut_store().log.begin_clean(checkpoint, policy);
@@ -99,6 +106,14 @@ impl<T> Replica<T> {
             self.fill_window(follower);
         }
         self.node.mut_store().fetched = Vec::new();
+    }
+
+    /// The state after the applied entries, and the log up to there. Later cleaning does not affect it.
+    pub fn snapshot(&self) -> (PartitionState, SnapshotSource) {
+        let store = self.node.store();
+        let state = store.state.read().clone();
+        let source = store.log.snapshot(state.index);
+        (state, source)
     }
 
     /// Takes a copy of the leader's log, to replace this one if Raft agrees.
@@ -164,6 +179,9 @@ impl<T> Replica<T> {
         let mut current = store.state.write();
         store.log.install(staged)?;
         *current = state;
+        if planted::is_on(Bug::SnapshotWithoutProducers) {
+            current.producers = Default::default();
+        }
         store.unapplied.clear();
         self.upkeep = Upkeep::default();
         Ok(())

@@ -2,7 +2,10 @@
 
 use raft::eraftpb::{ConfChange, ConfChangeType, ConfState};
 
-use crate::ids::ReplicaId;
+use crate::{
+    ids::ReplicaId,
+    planted::{self, Bug},
+};
 
 /// The members of a group. A `Membership` entry holds this struct in protobuf.
 #[derive(Clone, PartialEq, Eq, prost::Message)]
@@ -13,7 +16,7 @@ pub struct Membership {
     /// Raft ids of those that only copy the log.
     #[prost(uint64, repeated, tag = "2")]
     pub learners: Vec<u64>,
-    /// The epoch of the target that the last change served. A leader ignores older targets, so one with
+    /// The epoch of the target that the last entry served. A leader ignores older targets, so one with
     /// stale metadata cannot undo a move.
     #[prost(uint64, tag = "3")]
     pub epoch: u64,
@@ -50,8 +53,13 @@ impl Membership {
         self.voters.contains(&id.0)
     }
 
-    /// Whether these are exactly the target's members, each in its role.
+    /// Whether the group has reached the target. Having its members is not enough: the target may have
+    /// changed and changed back, and a leader that knows only the first change may still act on it.
     pub fn matches(&self, target: &Target) -> bool {
+        self.has_members_of(target) && (self.epoch >= target.epoch || planted::is_on(Bug::SettleOnOldMembers))
+    }
+
+    fn has_members_of(&self, target: &Target) -> bool {
         let same = |have: &[u64], want: &[ReplicaId]| {
             have.len() == want.len() && want.iter().all(|id| have.contains(&id.0))
         };
@@ -72,6 +80,9 @@ impl Membership {
     ) -> Option<Self> {
         if self.removing {
             return Some(Self { removing: false, ..self.clone() });
+        }
+        if self.has_members_of(target) {
+            return (self.epoch < target.epoch).then(|| Self { epoch: target.epoch, ..self.clone() });
         }
         let wanted = || target.voters.iter().chain(&target.learners).copied();
         let with = |id: ReplicaId, change: ConfChangeType| {
@@ -161,6 +172,15 @@ mod tests {
     #[test]
     fn a_voter_stays_while_the_others_could_not_commit_without_it() {
         assert_eq!(steps(&[1, 2, 3], &[1, 2], &[1, 3]), []);
+    }
+
+    #[test]
+    fn a_target_that_changed_back_is_reached_only_once_its_epoch_is_in_the_log() {
+        let (before, back) =
+            (Membership::founding(&ids(&[1])), Target { epoch: 2, voters: ids(&[1]), learners: Vec::new() });
+        assert!(!before.matches(&back));
+        let after = before.step_towards(&back, ReplicaId(1), |_| true).unwrap();
+        assert!(after.matches(&back) && after.change_from(&before).is_none());
     }
 
     #[test]

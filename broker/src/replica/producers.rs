@@ -93,6 +93,12 @@ impl Producers {
         producer.is_some_and(|known| known.epoch == i32::from(epoch) && known.open_since_offset.is_some())
     }
 
+    /// The id and epoch of each producer with an open transaction, and the serial of its last marker.
+    pub fn open_transactions(&self) -> impl Iterator<Item = (i64, i32, u64)> {
+        let open = self.by_id.iter().filter(|(_, producer)| producer.open_since_offset.is_some());
+        open.map(|(id, producer)| (*id, producer.epoch, producer.marker_serial))
+    }
+
     /// The aborted transactions that overlap the offsets from `from` up to `to`.
     pub fn aborted_between(&self, from: i64, to: i64) -> Vec<AbortedTransaction> {
         let first = self.aborted.partition_point(|aborted| aborted.marker_offset < from);

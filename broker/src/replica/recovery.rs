@@ -10,7 +10,10 @@ use super::{
     ELECTION_TICKS, EntryKind, Failure, HEARTBEAT_TICKS, MAX_APPEND_BYTES, PartitionState, RaftLog, Replica,
     Syncs, Target, Upkeep, entry,
 };
-use crate::ids::ReplicaId;
+use crate::{
+    ids::ReplicaId,
+    planted::{self, Bug},
+};
 
 /// A log that is open and replayed up to what is known to be committed. Getting one waits for the disk.
 pub struct Recovery {
@@ -74,7 +77,8 @@ impl Recovery {
 
         // Entries can reach the disk before the term that came with them. No vote was sent in that term.
         let last_term = log.term(last_index).unwrap_or(0);
-        let (term, vote) = if last_term > saved.term { (last_term, 0) } else { (saved.term, saved.vote) };
+        let is_newer = last_term > saved.term || planted::is_on(Bug::ForgetTermAndVote);
+        let (term, vote) = if is_newer { (last_term, 0) } else { (saved.term, saved.vote) };
         log.set_hard_state(HardState { term, vote, commit });
         let store = RaftLog {
             log,
@@ -103,7 +107,7 @@ impl Recovery {
             max_size_per_msg: MAX_APPEND_BYTES as u64,
             max_inflight_msgs: 128,
             check_quorum: true,
-            pre_vote: true,
+            pre_vote: !planted::is_on(Bug::NoPreVote),
             ..Default::default()
         };
         let logger = slog::Logger::root(slog::Discard, slog::o!());

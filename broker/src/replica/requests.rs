@@ -11,6 +11,7 @@ use super::{
     admission::{Draft, admit},
     entry,
 };
+use crate::planted::{self, Bug};
 
 /// Drivers bound the bytes in flight; this bounds the count, whatever they do.
 const MAX_WAITING: usize = 65_536;
@@ -81,6 +82,9 @@ impl<T> Replica<T> {
             None => self.actions.push(Action::Reply(token, Err(not_leader()))),
             Some(leadership) if leadership.requests.unasked.len() >= MAX_WAITING => {
                 self.actions.push(Action::Reply(token, Err(overloaded())));
+            }
+            Some(leadership) if planted::is_on(Bug::StaleLeaderAnswers) => {
+                leadership.requests.confirmed.push((0, token));
             }
             Some(leadership) => leadership.requests.unasked.push(token),
         }

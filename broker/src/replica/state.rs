@@ -12,7 +12,10 @@ use prost::Message;
 use super::{
     DeliveryOrigin, EntryKind, Failure, Producers, Sender, entry::origin_number, membership::Membership,
 };
-use crate::ids::{JobId, ReplicaId};
+use crate::{
+    ids::{JobId, ReplicaId},
+    planted::{self, Bug},
+};
 
 const CHECKPOINT_VERSION: u8 = 1;
 
@@ -164,6 +167,7 @@ impl PartitionState {
     /// The index up to which compaction may go: nothing before it is undecided or undelivered.
     pub fn compactable_index(&self) -> u64 {
         match &self.last_commit {
+            _ if planted::is_on(Bug::CompactUndecided) => self.index,
             Some(commit) if commit.last_outbox_index > commit.delivered_through => {
                 commit.delivered_through.min(self.closed_index())
             }
@@ -187,6 +191,13 @@ impl PartitionState {
         self.find_mark(sender).map_or(0, |found| self.marks[found].sequence)
     }
 
+    /// Each sender's last sequence.
+    pub fn delivery_marks(&self) -> impl Iterator<Item = (Sender, u64)> {
+        self.marks.iter().map(|&DeliveryMark { job, epoch, stage, partition, sequence }| {
+            (Sender { job: JobId(job), epoch, stage, partition }, sequence)
+        })
+    }
+
     /// The jobs that have delivery marks here, perhaps with repeats.
     pub fn delivering_jobs(&self) -> impl Iterator<Item = JobId> {
         self.marks.iter().map(|mark| JobId(mark.job))
@@ -208,7 +219,7 @@ impl PartitionState {
         later.checked_sub(1).map_or(self.term, |found| self.epochs[found].term)
     }
 
-    pub(super) fn apply(&mut self, entry: &Entry) -> Result<(), Failure> {
+    pub(crate) fn apply(&mut self, entry: &Entry) -> Result<(), Failure> {
         let header = &entry.header;
         let unreadable = || Failure::Lost(format!("entry {} cannot be read", header.index));
         let batch = || Batch::from_stored(entry.payload.clone()).map_err(|_| unreadable());
