@@ -1,7 +1,7 @@
 //! Compares replicas with the history: a little after every flush, and all of a log whenever it is
 //! opened, cleaned or replaced.
 
-use logmill_broker::sim::EntryKind;
+use logmill_broker::sim::{EntryKind, Reader};
 use logmill_storage::{Entry, StorageError};
 
 use crate::{
@@ -9,7 +9,7 @@ use crate::{
     history::{Table, fold, records},
     node::Address,
     report::{Invariant, Path, require},
-    world::{NODES, World, trace},
+    world::{World, trace},
 };
 
 impl World {
@@ -61,6 +61,8 @@ impl World {
                     .reach_if(EntryKind::of(entry) == Some(EntryKind::Membership), Path::MembershipChanged);
                 self.check_committed_write(address.group, entry.header.index);
                 self.check_committed_output(address.group, entry.header.index);
+                self.check_committed_transaction(address.group, entry.header.index);
+                self.learn_metadata(address.group, entry.header.index);
             }
         }
         Some(entries)
@@ -106,10 +108,44 @@ impl World {
                 require!(table == wanted, Invariant::Table, "{address} gives {table:?}, and not {wanted:?}");
             }
         }
+        if history.has_transactions {
+            self.audit_committed_reads(address);
+        }
+    }
+
+    /// Checks that a reader of committed records gets those, and no others.
+    fn audit_committed_reads(&mut self, address: Address) {
+        let max_bytes = self.rng.usize(1..2000);
+        let (replica, group) =
+            (&self.nodes[address.node()].replicas[&address].replica, &self.groups[address.group]);
+        let (view, history) = (replica.view(), &group.history);
+        let entries = Reader::new(replica).committed(max_bytes).expect("the audit has just read them");
+        let mut table = Table::new();
+        for entry in &entries {
+            let records = records(entry);
+            let index = entry.header.index;
+            require!(
+                records.is_empty() || history.counts(entry),
+                Invariant::Atomicity,
+                "{address} shows uncommitted entry {index}"
+            );
+            fold(&mut table, &records);
+        }
+        let is_whole = match group.cleanup {
+            Cleanup::Compact => table == history.table_through(view.closed_index),
+            Cleanup::Trim => {
+                let closed = history.entries.range(..=view.closed_index).map(|(_, (entry, _))| entry);
+                let retained = closed.filter(|entry| {
+                    entry.header.has_batch() && entry.header.next_offset() > view.start_offset
+                });
+                retained.filter(|entry| history.counts(entry)).count() == entries.len()
+            }
+        };
+        require!(is_whole, Invariant::Atomicity, "{address} hides committed records, with {view:?}");
     }
 
     pub fn audit_everything(&mut self) {
-        for node in 0..NODES {
+        for node in 0..self.nodes.len() {
             for address in self.nodes[node].addresses() {
                 self.audit(address);
                 self.audit_store(address);

@@ -13,7 +13,7 @@ use logmill_record::{Batch, BatchBuilder, Headers, ProducerStamp};
 use crate::{
     network::Peer,
     report::{Invariant, Path, require},
-    world::World,
+    world::{STORM_ENDS, World},
 };
 
 pub type Answer = Result<Appended, Error>;
@@ -24,9 +24,15 @@ pub type Generator = fn(&mut fastrand::Rng, usize) -> (Option<String>, Option<St
 
 /// As for Kafka's producers.
 const MAX_IN_FLIGHT: usize = 5;
+/// Far enough from 0 that no window starts before it.
+const FIRST_TIMESTAMP: i64 = 2000;
 
 #[derive(Default)]
 pub struct Clients {
+    /// How far a record's timestamp may be behind the time at which it is made.
+    pub disorder: i64,
+    /// How often the producers of a job's inputs write, if not as usual.
+    pub job_period: Option<u64>,
     producers: Vec<Producer>,
     /// The values of one-off writes that are committed, and of those that were certainly refused.
     committed: BTreeSet<Bytes>,
@@ -86,6 +92,9 @@ impl World {
             committed_sequence: 0,
         });
         self.every(period, move |world| {
+            if world.groups[group].is_deleted {
+                return world.clients.producers[number].in_flight.clear();
+            }
             if world.clients_are_busy() && world.clients.producers[number].in_flight.len() < MAX_IN_FLIGHT {
                 world.add_batch(number, generate);
             }
@@ -106,7 +115,8 @@ impl World {
         for _ in 0..self.rng.usize(1..4) {
             let (key, value) = generate(&mut self.rng, producer.group);
             let (key, value) = (key.as_deref().map(str::as_bytes), value.as_deref().map(str::as_bytes));
-            builder.push(self.now as i64, key, value, Headers::NONE);
+            let timestamp = FIRST_TIMESTAMP + self.now as i64 - self.rng.i64(0..=self.clients.disorder);
+            builder.push(timestamp, key, value, Headers::NONE);
             producer.next_sequence += 1;
         }
         producer
@@ -155,7 +165,7 @@ impl World {
         }
     }
 
-    fn check_acknowledged(&mut self, group: usize, batch: &Batch, appended: Appended) {
+    pub fn check_acknowledged(&mut self, group: usize, batch: &Batch, appended: Appended) {
         let history = &mut self.groups[group].history;
         let mut committed = history.entries.range(..=appended.index).rev().map(|(_, (entry, _))| entry);
         let found = committed
@@ -173,6 +183,7 @@ impl World {
             found.is_some_and(|entry| entry.header.index < appended.index),
             Path::RepeatAcknowledged,
         );
+        self.coverage.reach_if(self.now < STORM_ENDS, Path::AcknowledgedInTheStorm);
         history.acknowledged_offset = history.acknowledged_offset.max(appended.base_offset + 1);
     }
 
@@ -183,6 +194,9 @@ impl World {
             return;
         }
         let batch = Batch::from_stored(entry.payload.clone()).unwrap();
+        if batch.is_transactional() {
+            return;
+        }
         if let Ok(number) = usize::try_from(batch.producer_id()) {
             let (found, wanted) =
                 (batch.base_sequence(), &mut self.clients.producers[number].committed_sequence);
@@ -245,12 +259,13 @@ impl World {
         });
     }
 
-    /// Asks any node, leader or not, to confirm that it has the latest.
+    /// Asks each node, leader or not, to confirm that it has the latest.
     pub fn add_reader(&mut self, group: usize) {
-        self.every(200, move |world| {
+        self.every(350, move |world| {
             if world.clients_are_busy() || world.clients.unconfirmed.contains(&group) {
-                let node = world.rng.usize(..world.nodes.len());
-                world.on_node(node, move |world| world.confirm_on(node, group));
+                for node in 0..world.nodes.len() {
+                    world.on_node(node, move |world| world.confirm_on(node, group));
+                }
             }
         });
     }
@@ -277,7 +292,9 @@ impl World {
 
     pub fn unfinished_clients(&self) -> Option<String> {
         let waiting = self.clients.producers.iter().find(|producer| !producer.in_flight.is_empty());
-        let group = waiting.map(|producer| producer.group).or(self.clients.unconfirmed.first().copied())?;
+        let unconfirmed =
+            self.clients.unconfirmed.iter().copied().find(|group| !self.groups[*group].is_deleted);
+        let group = waiting.map(|producer| producer.group).or(unconfirmed)?;
         Some(format!(
             "a client of group {group} still waits; {}",
             self.unconverged(group).unwrap_or_default()

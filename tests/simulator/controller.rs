@@ -1,5 +1,5 @@
-//! Stands in for the controller: it says which replicas each group should have, and hears leaders' claims.
-//! It never fails, but nodes learn its decisions late and at different times.
+//! The groups, and a stand-in for the controller, which gives them odder shapes than the real one in `cluster`
+//! does. It never fails, but nodes learn its decisions late and at different times.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +9,7 @@ use crate::{
     history::History,
     node::Address,
     report::Path,
-    world::{NODES, World, node_id, trace},
+    world::{World, node_id, trace},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,13 +25,20 @@ pub struct Group {
     pub founders: Vec<ReplicaId>,
     pub target: Target,
     /// Replicas that have left the target, and stay until a leader says that they have left the group.
-    retiring: Vec<ReplicaId>,
+    pub retiring: Vec<ReplicaId>,
+    pub is_deleted: bool,
     /// Replicas whose log has existed, and must never be made anew under the same id.
     pub created: BTreeSet<ReplicaId>,
     /// The claim with the highest term that has reached the controller.
     claim: Option<(Address, Claim)>,
     serials: u64,
     pub history: History,
+}
+
+/// What a node has been told of its replicas.
+pub struct Placements {
+    pub wanted: Vec<(Address, Target)>,
+    pub dropped: Vec<Address>,
 }
 
 impl Group {
@@ -42,8 +49,13 @@ impl Group {
 
     /// Whether its leader has reported exactly the members of its target.
     pub fn is_settled(&self) -> bool {
-        self.retiring.is_empty()
-            && self.claim.as_ref().is_some_and(|(_, claim)| claim.membership.matches(&self.target))
+        self.is_deleted
+            || self.retiring.is_empty()
+                && self.claim.as_ref().is_some_and(|(_, claim)| claim.membership.matches(&self.target))
+    }
+
+    pub fn has_leader(&self) -> bool {
+        self.is_deleted || self.claim.is_some()
     }
 
     fn new_replica(&mut self, node: usize) -> ReplicaId {
@@ -55,22 +67,41 @@ impl Group {
 impl World {
     pub fn add_group(&mut self, cleanup: Cleanup) -> usize {
         let mut founders: Vec<_> =
-            (0..NODES).map(|node| ReplicaId::new(node_id(node), node as u64 + 1)).collect();
+            (0..self.nodes.len()).map(|node| ReplicaId::new(node_id(node), node as u64 + 1)).collect();
         self.rng.shuffle(&mut founders);
+        self.add_group_of(cleanup, founders)
+    }
+
+    pub fn add_group_of(&mut self, cleanup: Cleanup, founders: Vec<ReplicaId>) -> usize {
         self.groups.push(Group {
             cleanup,
             target: Target { epoch: 0, voters: founders.clone(), learners: Vec::new() },
             founders,
             retiring: Vec::new(),
+            is_deleted: false,
             created: BTreeSet::new(),
             claim: None,
-            serials: NODES as u64,
+            serials: self.nodes.len() as u64,
             history: History::default(),
         });
         self.groups.len() - 1
     }
 
+    pub fn placed_by_stand_in(&self, node: usize) -> Placements {
+        let mut wanted = Vec::new();
+        for (group, state) in self.groups.iter().enumerate() {
+            let ids = state.placed().filter(|id| id.node() == node_id(node));
+            wanted.extend(ids.map(|id| (Address { group, id }, state.target.clone())));
+        }
+        let mut dropped = self.nodes[node].addresses();
+        dropped.retain(|address| wanted.iter().all(|(kept, _)| kept != address));
+        Placements { wanted, dropped }
+    }
+
     pub fn start_controller(&mut self) {
+        if self.cluster.is_some() {
+            return;
+        }
         self.every(200, |world| {
             for group in &mut world.groups {
                 if group.claim.as_ref().is_some_and(|(_, claim)| claim.membership.matches(&group.target)) {
@@ -84,12 +115,14 @@ impl World {
     pub fn likely_leader(&mut self, group: usize) -> usize {
         match &self.groups[group].claim {
             Some((leader, _)) if self.rng.u8(..5) > 0 => leader.node(),
-            _ => self.rng.usize(..NODES),
+            _ => self.rng.usize(..self.nodes.len()),
         }
     }
 
     pub fn note_claim(&mut self, leader: Address, claim: Claim) {
         trace!(self, "{leader} claims {claim:?}");
+        let hosted = self.nodes[leader.node()].replicas.get_mut(&leader).expect("only live replicas claim");
+        hosted.claim = Some(claim.clone());
         let known = &mut self.groups[leader.group].claim;
         self.coverage.reach_if(claim.membership.voters.len() == 1, Path::LoneVoter);
         self.coverage.reach_if(known.as_ref().is_some_and(|(old, _)| *old != leader), Path::LeaderReplaced);
@@ -101,22 +134,33 @@ impl World {
     /// Wakes the quiet followers of a leader that has stopped leading.
     pub fn withdraw_claim(&mut self, leader: Address) {
         self.groups[leader.group].claim.take_if(|(claimant, _)| *claimant == leader);
-        let others: Vec<_> = self.groups[leader.group].placed().map(|id| Address { id, ..leader }).collect();
-        for address in
-            others.into_iter().filter(|other| self.is_linked(leader.node(), other.node())).collect::<Vec<_>>()
-        {
-            let latency = self.latency();
-            self.after(latency, move |world| {
-                world.on_node(address.node(), move |world| {
-                    world.input(address, |replica, _| Replica::wake(replica))
-                });
-            });
+        if let Some(hosted) = self.nodes[leader.node()].replicas.get_mut(&leader) {
+            hosted.claim = None;
         }
+        (0..self.nodes.len()).for_each(|node| self.tell_of_withdrawal(leader, node));
     }
 
-    /// Gives a group one to three voters and perhaps a learner, keeping replicas that are in the right place.
+    /// The news is on a connection, and so outlasts a cut that is too short for the node to count as down.
+    fn tell_of_withdrawal(&mut self, leader: Address, node: usize) {
+        let latency = self.latency();
+        self.after(latency, move |world| {
+            if world.is_linked(leader.node(), node) {
+                world.on_node(node, move |world| {
+                    for address in
+                        world.nodes[node].addresses().into_iter().filter(|other| other.group == leader.group)
+                    {
+                        world.input(address, |replica, _| Replica::wake(replica));
+                    }
+                });
+            } else if world.down_for(node, leader.node()).is_none() {
+                world.after(100, move |world| world.tell_of_withdrawal(leader, node));
+            }
+        });
+    }
+
+    /// Gives a group some voters and perhaps a learner, keeping replicas that are in the right place.
     pub fn reshape(&mut self, group: usize, voters: usize) {
-        let mut nodes: Vec<usize> = (0..NODES).collect();
+        let mut nodes: Vec<usize> = (0..self.nodes.len()).collect();
         self.rng.shuffle(&mut nodes);
         nodes.truncate(voters + self.rng.usize(..2));
         let state = &mut self.groups[group];
@@ -148,7 +192,7 @@ impl World {
         let group = &self.groups[number];
         let view = |id| self.hosted(Address { group: number, id }).map(|hosted| hosted.replica.view());
         let has_all = |id| view(id).is_some_and(|view| view.applied_index == group.history.last_index());
-        (!group.is_settled() || !group.placed().all(has_all)).then(|| {
+        (!group.is_deleted && (!group.is_settled() || !group.placed().all(has_all))).then(|| {
             let views: Vec<_> =
                 group.placed().map(|id| (Address { group: number, id }.to_string(), view(id))).collect();
             format!(

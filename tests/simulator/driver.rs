@@ -28,6 +28,7 @@ impl World {
         self.observe(address);
         if has_moved {
             self.wake_workers(address);
+            self.follow_controller(address);
         }
         for action in actions {
             if self.is_alive(life) {
@@ -98,7 +99,8 @@ impl World {
             self.climate.disk_latency * weight
         };
         let (to_run, to_report) = (self.rng.u64(0..=longest), self.rng.u64(0..=2 * weight));
-        self.later(life, to_run, move |world| {
+        let hang = self.nodes[node].hung_disk_until.saturating_sub(self.now);
+        self.later(life, hang + to_run, move |world| {
             let result = job();
             if world.nodes[node].fs.has_crashed() {
                 return world.crash_inside_io(node);
@@ -186,11 +188,12 @@ impl World {
         match self.groups[address.group].cleanup {
             Cleanup::Trim => policy.trim_before_offset = Some(state.start_offset),
             Cleanup::Compact => {
+                let keep_tombstones_from_offset = self.first_unread_offset(address);
                 policy.through_index = state.compactable_index();
                 policy.compact = Some(Compaction {
                     now: self.wall_clock(node),
                     delete_retention_ms: self.rng.i64(0..1000),
-                    keep_tombstones_from_offset: i64::MAX,
+                    keep_tombstones_from_offset,
                     map_bytes: [600, 1 << 20][self.rng.usize(..2)],
                     verdict: compaction_verdict(state),
                 });

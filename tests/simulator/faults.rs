@@ -7,7 +7,7 @@ use logmill_storage::Fs;
 use crate::{
     network::Network,
     report::Path,
-    world::{NODES, STORM_ENDS, World, trace},
+    world::{MAX_NODES, STORM_ENDS, World, trace},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +39,8 @@ pub struct Climate {
     pub repeat: f32,
     pub delay: f32,
     pub latency: u64,
+    /// How long a node may be silent before the others take it to be down.
+    pub silence_limit: u64,
     pub disk_latency: u64,
     pub segment_bytes: u64,
     pub clean_period: u64,
@@ -48,6 +50,17 @@ impl Climate {
     /// Leaves only the network's everyday faults.
     pub fn calm_down(&mut self) {
         self.faults.clear();
+    }
+
+    /// Makes messages and syncs quick and faults rarer, for work that takes many steps in turn.
+    pub fn go_easy(&mut self) {
+        self.fault_period += 900;
+        (self.loss, self.latency, self.disk_latency) =
+            (self.loss / 5.0, self.latency.min(6), self.disk_latency.min(6));
+    }
+
+    pub fn fewest_voters(&self) -> usize {
+        if self.damages_a_disk { 3 } else { 1 }
     }
 
     pub fn draw(rng: &mut Rng) -> Self {
@@ -62,13 +75,14 @@ impl Climate {
         faults.extend([DamageDisk; 2].into_iter().filter(|_| damages_a_disk));
         Self {
             faults,
-            fault_period: pick(rng, &[200, 600, 1500]),
+            fault_period: pick(rng, &[200, 600, 1800]),
             damages_a_disk,
             damaged_node: None,
             loss: pick(rng, &[0.0, 0.01, 0.1]),
             repeat: pick(rng, &[0.0, 0.02, 0.2]),
             delay: pick(rng, &[0.0, 0.01, 0.05]),
             latency: pick(rng, &[2, 10, 30]),
+            silence_limit: pick(rng, &[0, 1200]),
             disk_latency: pick(rng, &[1, 10, 60]),
             segment_bytes: pick(rng, &[500, 3000, 20_000]),
             clean_period: pick(rng, &[60, 200, 1000]),
@@ -79,7 +93,11 @@ impl Climate {
 impl World {
     pub fn start_faults(&mut self) {
         self.every(self.climate.fault_period, |world| {
-            if let Some(&fault) = world.rng.choice(&world.climate.faults).filter(|_| world.is_stormy()) {
+            // Faults in a cluster that is down already would keep it from doing anything that can go wrong.
+            let chance = if world.groups.iter().all(|group| group.has_leader()) { 1.0 } else { 0.25 };
+            if let Some(fault) =
+                world.rng.choice(&world.climate.faults).copied().filter(|_| world.misfortune(chance))
+            {
                 world.inflict(fault);
             }
         });
@@ -87,37 +105,43 @@ impl World {
             trace!(world, "the storm ends");
             world.network = Network::default();
             for node in &mut world.nodes {
-                (node.paused_until, node.slow_disk_until) = (0, 0);
+                (node.paused_until, node.slow_disk_until, node.deaf_until, node.clock_error) = (0, 0, 0, 0);
                 node.fs.set_capacity(None);
             }
+            // A worker that sleeps until some wall-clock time notices a jump only within a minute.
+            let replicas: Vec<_> = world.nodes.iter().flat_map(|node| node.addresses()).collect();
+            replicas.into_iter().for_each(|address| world.wake_workers(address));
         });
     }
 
     fn inflict(&mut self, fault: Fault) {
-        let node = self.rng.usize(..NODES);
-        let duration = self.rng.u64(50..3500);
+        let group = self.rng.usize(..self.groups.len());
+        let node =
+            if self.rng.bool() { self.likely_leader(group) } else { self.rng.usize(..self.nodes.len()) };
+        let longest = [800, 3500][self.rng.usize(..2)];
+        let duration = self.rng.u64(50..longest);
         trace!(self, "{fault:?} at n{node}, for {duration} ms if it lasts");
         match fault {
             Fault::Kill => self.crash(node, false),
             Fault::PowerLoss => self.crash(node, true),
             Fault::PowerLossEverywhere => {
-                (0..NODES).for_each(|node| self.crash(node, true));
+                (0..self.nodes.len()).for_each(|node| self.crash(node, true));
                 self.coverage.reach(Path::PowerLossEverywhere);
             }
             Fault::CrashAtAnIo => self.nodes[node].fs.crash_after(self.rng.u64(..40)),
             Fault::Restart => self.restart_gracefully(node),
             Fault::Isolate => self.cut(duration, |from, to| from == node || to == node),
             Fault::CutLinks => {
-                let links = self.rng.u16(..);
-                self.cut(duration, |from, to| links >> (from * NODES + to) & 1 == 1);
+                let links = self.rng.u32(..);
+                self.cut(duration, |from, to| links >> (from * MAX_NODES + to) & 1 == 1);
             }
             Fault::Pause => self.nodes[node].paused_until = self.now + duration,
             Fault::SlowDisk => self.nodes[node].slow_disk_until = self.now + duration,
             Fault::FullDisk => self.fill_disk(node, duration),
             Fault::ClockJump => self.nodes[node].clock_error = self.rng.i64(-100_000..100_000),
+            Fault::Reshape if self.cluster.is_some() => {}
             Fault::Reshape => {
-                let group = self.rng.usize(..self.groups.len());
-                let voters = if self.climate.damages_a_disk { NODES } else { self.rng.usize(1..=NODES) };
+                let voters = self.rng.usize(self.climate.fewest_voters()..=self.nodes.len());
                 self.reshape(group, voters);
             }
             Fault::DamageDisk => self.damage_disk(node),
@@ -129,7 +153,7 @@ impl World {
         self.cut(1000, |from, to| from == node || to == node);
     }
 
-    fn cut(&mut self, duration: u64, is_cut: impl Fn(usize, usize) -> bool) {
+    pub fn cut(&mut self, duration: u64, is_cut: impl Fn(usize, usize) -> bool) {
         let links = std::array::from_fn(|from| std::array::from_fn(|to| from != to && is_cut(from, to)));
         self.network.cut = links;
         self.after(duration, move |world| {
@@ -193,6 +217,7 @@ impl World {
                 self.crash(node, true);
                 fs.remove_dir_all("/logs".as_ref()).unwrap();
                 fs.sync_dir("/".as_ref()).unwrap();
+                self.replace_disk(node);
             }
         }
     }

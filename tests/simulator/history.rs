@@ -17,10 +17,14 @@ pub type Table = BTreeMap<bytes::Bytes, bytes::Bytes>;
 pub struct History {
     /// Every committed entry, with its records.
     pub entries: BTreeMap<u64, (Entry, Vec<Record>)>,
-    /// Changes and outbox entries of a task's commit that was closed.
+    /// Changes and outbox entries of a task's commit that was closed, and batches of committed transactions.
     closed: BTreeSet<u64>,
     open_run: Vec<u64>,
-    states: BTreeMap<u64, (i64, i64, Membership, Option<LastCommit>)>,
+    /// The batches of each producer's open transaction.
+    unmarked: BTreeMap<i64, Vec<u64>>,
+    pub has_transactions: bool,
+    /// After each index: the start, stable and end offsets, the members and the last commit.
+    states: BTreeMap<u64, ([i64; 3], Membership, Option<LastCommit>)>,
     leaders: BTreeMap<u64, ReplicaId>,
     /// The candidate of each voter in each term.
     votes: BTreeMap<(ReplicaId, u64), ReplicaId>,
@@ -36,6 +40,11 @@ pub fn records(entry: &Entry) -> Vec<Record> {
     }
     let records = Batch::from_stored(entry.payload.clone()).unwrap().records(1 << 20).unwrap();
     records.iter().map(|record| record.unwrap().to_record()).collect()
+}
+
+fn transactional_batch(entry: &Entry) -> Option<Batch> {
+    let batch = entry.header.has_batch().then(|| Batch::from_stored(entry.payload.clone()).unwrap());
+    batch.filter(Batch::is_transactional)
 }
 
 pub fn fold(table: &mut Table, records: &[Record]) {
@@ -72,6 +81,14 @@ impl History {
             Some(EntryKind::Commit) => self.closed.extend(self.open_run.drain(..)),
             _ => {}
         }
+        if let Some(batch) = transactional_batch(&entry) {
+            self.has_transactions = true;
+            let unmarked = self.unmarked.entry(batch.producer_id()).or_default();
+            match batch.marker_commits() {
+                None => unmarked.push(index),
+                Some(commit) => self.closed.extend(unmarked.drain(..).filter(|_| commit)),
+            }
+        }
         // A copy, because the bytes would pin a version of the whole simulated file.
         (entry.origin, entry.payload) = (entry.origin.to_vec().into(), entry.payload.to_vec().into());
         let records = records(&entry);
@@ -79,9 +96,17 @@ impl History {
         true
     }
 
-    /// Whether an entry's records take effect. A task's changes do only if its commit was closed.
+    /// Whether an entry's records take effect. A task's changes do only if its commit was closed, and a
+    /// transaction's records only if it committed.
     pub fn counts(&self, entry: &Entry) -> bool {
-        EntryKind::of(entry) != Some(EntryKind::Changes) || self.closed.contains(&entry.header.index)
+        let is_conditional = EntryKind::of(entry) == Some(EntryKind::Changes)
+            || self.has_transactions && transactional_batch(entry).is_some();
+        !is_conditional || self.closed.contains(&entry.header.index)
+    }
+
+    /// Whether the replica votes, as of the last entry that was committed.
+    pub fn has_voter(&self, id: ReplicaId) -> bool {
+        self.states.last_key_value().is_some_and(|(_, (_, membership, _))| membership.is_voter(id))
     }
 
     pub fn table_through(&self, index: u64) -> Table {
@@ -95,8 +120,11 @@ impl History {
     }
 
     pub fn check_state(&mut self, by: Address, state: &PartitionState) {
-        let found =
-            (state.start_offset, state.end_offset, state.membership.clone(), state.last_commit.clone());
+        let found = (
+            [state.start_offset, state.stable_offset(), state.end_offset],
+            state.membership.clone(),
+            state.last_commit.clone(),
+        );
         let known = self.states.entry(state.index).or_insert_with(|| found.clone());
         require!(
             *known == found,

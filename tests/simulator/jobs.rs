@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use bytes::Bytes;
 use logmill_broker::sim::{
     DeliveryOrigin, JobId, PartitionId, TopicId,
-    jobs::{Assignment, KeyRange, read_change_key},
+    jobs::{Assignment, KeyRange, Mode, Summary, read_change_key},
 };
 use logmill_record::Record;
 use logmill_streams::runtime::{Destination, JobCode};
@@ -15,17 +15,20 @@ use crate::{
     controller::Cleanup,
     node::Address,
     report::{Invariant, Path, require},
+    updates::Orders,
     world::World,
 };
 
 pub const INPUT: &str = "input";
+/// The second input of a join.
+pub const RIGHT: &str = "right";
 pub const OUTPUT: &str = "output";
 pub const PARTITIONS: u32 = 2;
 
 /// Works out, in the plainest way, what a job's output may be.
 pub trait Reference {
-    /// Takes a record that has been committed to the input.
-    fn input(&mut self, record: &Record);
+    /// Takes a record that has been committed to an input. The inputs' partitions are the first groups.
+    fn input(&mut self, group: usize, record: &Record);
     /// Takes a record that has been committed to the output, or says why it cannot be right.
     fn output(&mut self, record: &Record) -> Result<(), String>;
     /// Something that the output still lacks.
@@ -33,7 +36,9 @@ pub trait Reference {
 }
 
 pub struct Job {
-    pub code: Arc<dyn JobCode>,
+    /// Oldest first.
+    pub orders: Vec<Orders>,
+    input_groups: usize,
     /// By the group of their changelog.
     pub tasks: BTreeMap<usize, Assignment>,
     /// A topic's id is the group of its first partition.
@@ -66,9 +71,15 @@ impl Job {
 }
 
 impl World {
-    /// Sets up a job that reads `INPUT` and writes `OUTPUT`, with a producer for each input partition.
-    pub fn add_job(&mut self, code: Arc<dyn JobCode>, generate: Generator, reference: Box<dyn Reference>) {
-        let plan = Arc::new(code.plan("job", &[(INPUT.to_owned(), PARTITIONS)].into()).unwrap());
+    /// Sets up a job that writes `OUTPUT`, with a producer for each input partition.
+    pub fn add_job(
+        &mut self,
+        code: Arc<dyn JobCode>,
+        inputs: &[(&str, Cleanup, Generator)],
+        reference: Box<dyn Reference>,
+    ) {
+        let sources = inputs.iter().map(|(name, ..)| (name.to_string(), PARTITIONS));
+        let plan = Arc::new(code.plan("job", &sources.collect()).unwrap());
         let mut topics = BTreeMap::new();
         let mut add_topic = |world: &mut Self, name: &str, partitions, cleanup| {
             let first = world.groups.len();
@@ -78,9 +89,11 @@ impl World {
             topics.insert(name.to_owned(), (TopicId(first as u64), destination));
             first..world.groups.len()
         };
-        for group in add_topic(self, INPUT, PARTITIONS, Cleanup::Trim) {
-            self.add_producer(group, 100, generate);
-            self.add_reader(group);
+        for &(name, cleanup, generate) in inputs {
+            for group in add_topic(self, name, PARTITIONS, cleanup) {
+                self.add_producer(group, self.clients.job_period.unwrap_or(100), generate);
+                self.add_reader(group);
+            }
         }
         add_topic(self, OUTPUT, 1, Cleanup::Compact);
         for (name, stage) in plan.repartition_topics() {
@@ -108,7 +121,8 @@ impl World {
             self.climate.calm_down();
         }
         self.job = Some(Job {
-            code,
+            orders: vec![Orders { run: 1, mode: Mode::Run, code }],
+            input_groups: inputs.len() * PARTITIONS as usize,
             tasks,
             topics,
             store_memory: [0, 3000, 1 << 20][self.rng.usize(..3)],
@@ -123,8 +137,8 @@ impl World {
     pub fn check_committed_output(&mut self, group: usize, index: u64) {
         let Some(job) = &mut self.job else { return };
         let (entry, records) = &self.groups[group].history.entries[&index];
-        if job.is_in(INPUT, group) {
-            records.iter().for_each(|record| job.reference.input(record));
+        if group < job.input_groups {
+            records.iter().for_each(|record| job.reference.input(group, record));
         } else if job.is_in(OUTPUT, group) {
             for record in records {
                 let verdict = job.reference.output(record);
@@ -136,6 +150,20 @@ impl World {
                 );
             }
         }
+    }
+
+    /// The first offset of a replica that the job has not read, as far as the replica's own node knows.
+    pub fn first_unread_offset(&self, input: Address) -> i64 {
+        let Some(job) = &self.job else { return i64::MAX };
+        let position = |changelog: usize, partition| {
+            let state = self.local(input.node(), changelog)?.replica.state().read();
+            Summary::read(state.last_commit.as_ref()?.summary.clone()).unwrap().position(partition)
+        };
+        let positions = job.tasks.keys().flat_map(|&changelog| {
+            let read = job.inputs_of(changelog).filter(|(_, group)| *group == input.group);
+            read.map(move |(partition, _)| position(changelog, partition).unwrap_or(0))
+        });
+        positions.min().unwrap_or(i64::MAX)
     }
 
     pub fn check_fencing(&mut self, address: Address, started_in: u64, outcome: &Answer) {
@@ -181,6 +209,8 @@ impl World {
     }
 
     pub fn unfinished_job(&self) -> Option<String> {
-        self.job.as_ref()?.reference.missing()
+        let job = self.job.as_ref()?;
+        let is_updating = job.orders.last().is_some_and(|orders| orders.mode != Mode::Run);
+        is_updating.then(|| "an update has not ended".to_owned()).or_else(|| job.reference.missing())
     }
 }

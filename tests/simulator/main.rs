@@ -1,17 +1,26 @@
-//! The seeded simulator: the real replica, storage and task cores on three fake nodes, with a fake
+//! The seeded simulator: the real storage, replica, controller, coordinator and task cores on fake nodes, with a fake
 //! disk, network and clock. `docs/testing.md` says how to run and replay it.
 
 mod checks;
 mod clients;
+mod cluster;
 mod controller;
+mod coordinators;
+mod copiers;
+mod drills;
 mod driver;
 mod faults;
 mod history;
 mod jobs;
+mod ledger;
 mod network;
 mod node;
+mod presence;
 mod report;
 mod scenarios;
+mod scripts;
+mod timed;
+mod updates;
 mod workers;
 mod world;
 
@@ -22,7 +31,6 @@ use logmill_broker::sim::{Bug, plant};
 use crate::{
     report::{Coverage, Invariant, Path, Violation},
     scenarios::Scenario,
-    world::World,
 };
 
 /// How far to look for a rare path or a planted bug.
@@ -32,8 +40,7 @@ impl Scenario {
     /// Gives the paths that the run reached and its number of events.
     fn run(self, seed: u64, bug: Option<Bug>) -> Result<(Coverage, u64), Violation> {
         plant(bug);
-        let mut world = World::new(seed);
-        self.set_up(&mut world);
+        let mut world = self.set_up(seed);
         match std::panic::catch_unwind(AssertUnwindSafe(|| world.run())) {
             Ok(events) => Ok((world.coverage, events)),
             Err(panic) => {
@@ -73,9 +80,12 @@ impl Scenario {
     /// The bug must break `expected`, on a seed that passes without it. The search starts at a seed that
     /// is known to do so, as long as the code has not changed.
     fn assert_catches(self, bug: Bug, expected: Invariant, first_seed: u64) {
-        let seeds = first_seed..first_seed + SEARCHED_SEEDS;
+        let seeds = chosen_seeds().unwrap_or(first_seed..first_seed + SEARCHED_SEEDS);
         let mut violations = seeds.filter_map(|seed| Some((seed, self.run(seed, Some(bug)).err()?)));
-        let caught = violations.find(|(_, violation)| violation.invariant == expected);
+        let caught = violations.find(|(seed, Violation { invariant, .. })| {
+            println!("with {bug:?}, seed {seed} violates {invariant:?}");
+            *invariant == expected
+        });
         let (seed, violation) = caught.unwrap_or_else(|| panic!("the simulator missed {bug:?}"));
         println!("seed {seed} catches {bug:?}: {}", violation.detail);
         self.run(seed, None).expect("the seed fails without the bug too");
@@ -113,6 +123,56 @@ fn sweep_table() {
 }
 
 #[test]
+fn sweep_windows() {
+    Scenario::Windows.sweep(0..2, &[Path::TaskResumed]);
+}
+
+#[test]
+fn sweep_stream_join() {
+    Scenario::StreamJoin.sweep(2..4, &[Path::TaskResumed]);
+}
+
+#[test]
+fn sweep_foreign_key_join() {
+    Scenario::ForeignKeyJoin.sweep(4..6, &[Path::TaskResumed]);
+}
+
+#[test]
+fn sweep_timers() {
+    Scenario::Timers.sweep(6..8, &[Path::TaskResumed]);
+}
+
+#[test]
+fn sweep_updates() {
+    Scenario::Updates.sweep(0..2, Path::OF_UPDATES);
+}
+
+#[test]
+fn sweep_transactions() {
+    Scenario::Transactions.sweep(0..8, Path::OF_COORDINATORS);
+}
+
+#[test]
+fn sweep_cluster() {
+    Scenario::Cluster.sweep(0..8, Path::OF_THE_CONTROLLER);
+}
+
+#[test]
+fn a_returning_node_causes_no_election() {
+    Scenario::ReturningNode.sweep(0..3, &[]);
+}
+
+#[test]
+fn a_leader_whose_disk_hangs_is_replaced() {
+    Scenario::HungDisk.sweep(0..3, &[]);
+}
+
+#[test]
+fn a_replica_count_that_changes_back_strands_no_voter() {
+    Scenario::ChangeOfMind.sweep(0..3, &[]);
+}
+
+#[test]
 fn seeds_that_once_found_a_bug_pass() {
     let seeds = [
         (Scenario::Logs, 0, "installing a snapshot panicked, as it was applied before it was durable"),
@@ -126,37 +186,42 @@ fn seeds_that_once_found_a_bug_pass() {
 
 #[test]
 fn a_seed_replays_exactly() {
-    for scenario in [Scenario::Logs, Scenario::Nondeterministic] {
+    for scenario in [Scenario::Nondeterministic, Scenario::Transactions, Scenario::Cluster] {
         assert_eq!(scenario.run(1, None).unwrap(), scenario.run(1, None).unwrap());
     }
 }
 
-#[test]
-fn catches_a_missing_producer_deduplication() {
-    Scenario::Logs.assert_catches(Bug::NoProducerDeduplication, Invariant::ProducerOrder, 0);
+/// A test for each planted bug: the scenario that shows it, the invariant that it breaks, and the first seed to try.
+macro_rules! catches {
+    ($($test:ident: $bug:ident in $scenario:ident breaks $invariant:ident from $seed:literal;)*) => {$(
+        #[test]
+        fn $test() {
+            Scenario::$scenario.assert_catches(Bug::$bug, Invariant::$invariant, $seed);
+        }
+    )*};
 }
 
-#[test]
-fn catches_an_acknowledgement_before_the_sync() {
-    Scenario::Logs.assert_catches(Bug::AcknowledgeBeforeSync, Invariant::Agreement, 19);
-}
-
-#[test]
-fn catches_a_missing_delivery_deduplication() {
-    Scenario::WordCount.assert_catches(Bug::NoDeliveryDeduplication, Invariant::ExactlyOnce, 0);
-}
-
-#[test]
-fn catches_missing_term_fencing() {
-    Scenario::Nondeterministic.assert_catches(Bug::NoTermFencing, Invariant::ExactlyOnce, 16);
-}
-
-#[test]
-fn catches_a_delivery_before_the_commit() {
-    Scenario::Nondeterministic.assert_catches(Bug::DeliverBeforeCommit, Invariant::ExactlyOnce, 0);
-}
-
-#[test]
-fn catches_a_store_that_misses_a_dropped_tombstone() {
-    Scenario::Table.assert_catches(Bug::IgnoreDroppedTombstones, Invariant::Table, 0);
+catches! {
+    catches_repeated_batches: NoProducerDeduplication in Logs breaks ProducerOrder from 0;
+    catches_an_acknowledgement_before_the_sync: AcknowledgeBeforeSync in Logs breaks Agreement from 0;
+    catches_a_stale_leaders_answer: StaleLeaderAnswers in Logs breaks FreshRead from 0;
+    catches_a_forgotten_vote: ForgetTermAndVote in Logs breaks Election from 0;
+    catches_a_snapshot_without_producers: SnapshotWithoutProducers in Logs breaks Progress from 0;
+    catches_a_disruptive_return: NoPreVote in ReturningNode breaks Stability from 0;
+    catches_a_leader_on_a_hung_disk: LeadOnHungDisk in HungDisk breaks Progress from 0;
+    catches_repeated_deliveries: NoDeliveryDeduplication in WordCount breaks ExactlyOnce from 0;
+    catches_repeated_deliveries_to_windows: NoDeliveryDeduplication in Windows breaks ExactlyOnce from 0;
+    catches_repeated_pairs: NoDeliveryDeduplication in StreamJoin breaks ExactlyOnce from 0;
+    catches_repeated_timers: NoDeliveryDeduplication in Timers breaks ExactlyOnce from 0;
+    catches_missing_term_fencing: NoTermFencing in Nondeterministic breaks ExactlyOnce from 0;
+    catches_a_delivery_before_the_commit: DeliverBeforeCommit in Nondeterministic breaks ExactlyOnce from 0;
+    catches_a_store_that_misses_a_tombstone: IgnoreDroppedTombstones in Table breaks Table from 0;
+    catches_tombstones_dropped_early: DropTombstonesEarly in Table breaks NeedlessStop from 0;
+    catches_replaced_code_that_runs_again: RunOldOrders in Updates breaks ExactlyOnce from 0;
+    catches_a_late_marker: NoMarkerDeduplication in Transactions breaks Atomicity from 0;
+    catches_a_write_after_its_marker: WriteAfterMarker in Transactions breaks Atomicity from 0;
+    catches_compaction_of_open_transactions: CompactUndecided in Transactions breaks Table from 0;
+    catches_a_dropped_members_commit: CommitFromAnyMember in Transactions breaks ExactlyOnce from 0;
+    catches_a_replica_deleted_at_once: RetireAtOnce in Cluster breaks Durability from 0;
+    catches_a_move_that_ends_on_an_old_claim: SettleOnOldMembers in ChangeOfMind breaks Durability from 0;
 }

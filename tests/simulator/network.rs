@@ -1,11 +1,11 @@
 //! A network that loses, delays, repeats and reorders messages, and whose links can be cut one way.
 
-use crate::world::{NODES, World};
+use crate::world::{MAX_NODES, World};
 
 #[derive(Default)]
 pub struct Network {
     /// By sender, then receiver.
-    pub cut: [[bool; NODES]; NODES],
+    pub cut: [[bool; MAX_NODES]; MAX_NODES],
 }
 
 /// A client, which no cut link affects, or a node.

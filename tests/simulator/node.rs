@@ -2,14 +2,19 @@
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
-use logmill_broker::sim::{Failure, Recovery, Replica, ReplicaId, TICK, Target, View, jobs::MemoryDisk};
+use logmill_broker::sim::{
+    Claim, Failure, Recovery, Replica, ReplicaId, TICK, Target, View, jobs::MemoryDisk,
+};
 use logmill_storage::{Fs, Log, LogConfig, SimFs};
 
 use crate::{
     clients::Reply,
+    controller::Placements,
+    coordinators::Shard,
+    presence::Heard,
     report::{Invariant, Path, require},
     workers::Lane,
-    world::{NODES, World, node_id, trace},
+    world::{MAX_NODES, World, node_id, trace},
 };
 
 pub struct Node {
@@ -21,8 +26,13 @@ pub struct Node {
     /// Its disk was made to fail or fill up, so that its replicas have reason to stop.
     pub disk_is_bad: bool,
     pub slow_disk_until: u64,
-    /// For each peer, the boot in which this node last heard it, unless it takes it to be down.
-    seen: [Option<u64>; NODES],
+    pub hung_disk_until: u64,
+    /// It has left the cluster, and never starts again.
+    pub is_removed: bool,
+    /// The last of the job's orders that it has heard, and until when it hears no more.
+    pub heard_orders: usize,
+    pub deaf_until: u64,
+    pub heard: [Heard; MAX_NODES],
     pub replicas: BTreeMap<Address, Hosted>,
     /// The checkpoints of state stores, which outlast crashes.
     pub stores: BTreeMap<Address, Arc<MemoryDisk>>,
@@ -50,7 +60,9 @@ pub struct Hosted {
     pub flush_is_due: bool,
     /// As of the last flush.
     pub view: View,
+    pub claim: Option<Claim>,
     pub lane: Option<Lane>,
+    pub shard: Option<Shard>,
     /// Its entries up to here have been compared with the history.
     pub checked_index: u64,
     /// The index and term of its last entry, as of the last flush.
@@ -86,7 +98,11 @@ impl Node {
             clock_error: 0,
             disk_is_bad: false,
             slow_disk_until: 0,
-            seen: [Some(0); NODES],
+            hung_disk_until: 0,
+            is_removed: false,
+            heard_orders: 0,
+            deaf_until: 0,
+            heard: Default::default(),
             replicas: BTreeMap::new(),
             stores: BTreeMap::new(),
             stopped_at: BTreeMap::new(),
@@ -114,9 +130,13 @@ impl World {
         self.nodes[address.node()].replicas.get(&address)
     }
 
-    /// The newest replica of a group on a node.
+    /// A group's replica on a node. Of two, the one that leads or is further.
     pub fn local(&self, node: usize, group: usize) -> Option<&Hosted> {
-        self.nodes[node].replicas.values().rfind(|hosted| hosted.life.address.group == group)
+        self.nodes[node]
+            .replicas
+            .values()
+            .filter(|hosted| hosted.life.address.group == group)
+            .max_by_key(|hosted| (hosted.view.leading, hosted.view.applied_index))
     }
 
     pub fn is_alive(&self, life: Life) -> bool {
@@ -164,55 +184,33 @@ impl World {
         }
     }
 
-    /// Stands in for the pings between nodes.
-    fn watch_peers(&mut self, node: usize) {
-        if !self.is_running(node) {
-            return;
-        }
-        for peer in (0..NODES).filter(|peer| *peer != node) {
-            let answers = self.is_running(peer) && self.is_linked(node, peer) && self.is_linked(peer, node);
-            let heard = answers.then_some(self.nodes[peer].boots);
-            let before = std::mem::replace(&mut self.nodes[node].seen[peer], heard);
-            for address in self.nodes[node].addresses().into_iter().filter(|_| before != heard) {
-                self.input(address, |replica, _| {
-                    before.inspect(|_| replica.handle_node_down(node_id(peer)));
-                    heard.inspect(|_| replica.handle_node_up(node_id(peer)));
-                });
-            }
-        }
-    }
-
     /// Makes the node's replicas what the controller wants them to be.
     fn reconcile(&mut self, node: usize) {
         if !self.is_running(node) || self.misfortune(0.3) {
             return;
         }
-        for group in 0..self.groups.len() {
-            let target = self.groups[group].target.clone();
-            let ids: Vec<ReplicaId> =
-                self.groups[group].placed().filter(|id| id.node() == node_id(node)).collect();
-            for address in self.nodes[node].addresses() {
-                if address.group == group && !ids.contains(&address.id) {
-                    self.remove(address);
+        let Placements { wanted, dropped } = if self.cluster.is_some() {
+            self.placed_by_metadata(node)
+        } else {
+            self.placed_by_stand_in(node)
+        };
+        dropped.into_iter().for_each(|address| self.remove(address));
+        for (address, target) in wanted {
+            // Opening the one before may have been the end of the node.
+            let is_up = self.nodes[node].up;
+            match self.nodes[node].replicas.get_mut(&address) {
+                Some(hosted) if hosted.target == target => {}
+                Some(hosted) => {
+                    hosted.target = target.clone();
+                    self.input(address, |replica, _| replica.set_target(target));
                 }
-            }
-            for address in ids.into_iter().map(|id| Address { group, id }) {
-                // Opening the one before may have been the end of the node.
-                let is_up = self.nodes[node].up;
-                match self.nodes[node].replicas.get_mut(&address) {
-                    Some(hosted) if hosted.target == target => {}
-                    Some(hosted) => {
-                        hosted.target = target.clone();
-                        self.input(address, |replica, _| replica.set_target(target.clone()));
-                    }
-                    None if is_up => self.open(address),
-                    None => {}
-                }
+                None if is_up => self.open(address, target),
+                None => {}
             }
         }
     }
 
-    fn open(&mut self, address: Address) {
+    fn open(&mut self, address: Address, target: Target) {
         let (node, group) = (&self.nodes[address.node()], &self.groups[address.group]);
         let (fs, dir) = (Arc::new(node.fs.clone()), address.dir());
         let config = LogConfig { segment_bytes: self.climate.segment_bytes };
@@ -221,7 +219,6 @@ impl World {
             true => Recovery::open(fs, &dir, config),
             false => Recovery::create(fs, &dir, config, address.id, &group.founders),
         };
-        let target = group.target.clone();
         let started =
             recovery.and_then(|recovery| recovery.start(address.id, target.clone(), true, self.rng.u64(..)));
         let mut replica = match started {
@@ -237,8 +234,8 @@ impl World {
         let last_index = last_index(&replica);
         let lost_entries = node.stopped_at.get(&address).is_some_and(|&had| had > last_index);
         self.coverage.reach_if(lost_entries, Path::EntriesLostInCrash);
-        (0..NODES)
-            .filter(|peer| node.seen[*peer].is_none())
+        (0..MAX_NODES)
+            .filter(|peer| node.heard[*peer].boot.is_none())
             .for_each(|peer| replica.handle_node_down(node_id(peer)));
         let checked_index = replica.view().applied_index;
         node.replicas.insert(
@@ -248,7 +245,9 @@ impl World {
                 life,
                 flush_is_due: false,
                 view: View::default(),
+                claim: None,
                 lane: None,
+                shard: None,
                 checked_index,
                 tail: (0, 0),
                 snapshot_index: None,
@@ -273,6 +272,9 @@ impl World {
 
     fn remove(&mut self, address: Address) {
         trace!(self, "{address} is removed");
+        let group = &self.groups[address.group];
+        let is_needed = !group.is_deleted && group.history.has_voter(address.id);
+        require!(!is_needed, Invariant::Durability, "{address} is deleted while it is a voter");
         self.close(address);
         self.coverage.reach(Path::ReplicaRemoved);
         // A failure only leaves a directory behind that nothing refers to.
@@ -298,7 +300,7 @@ impl World {
                     Invariant::NeedlessStop,
                     "{address} gave up on intact data: {failure:?}"
                 );
-                self.replace_lost(address);
+                if self.cluster.is_some() { self.remember_lost(address) } else { self.replace_lost(address) }
             }
             _ => self.coverage.reach(Path::ReplicaReopened),
         }
@@ -310,12 +312,19 @@ impl World {
         self.crash(node, lose_power);
     }
 
+    pub fn shut_down_for_good(&mut self, node: usize) {
+        self.nodes[node].is_removed = true;
+        self.coverage.reach(Path::NodeRemoved);
+        self.crash(node, false);
+    }
+
     /// Kills the process, if it runs, and starts it again some time later.
     pub fn crash(&mut self, node: usize, lose_power: bool) {
         trace!(self, "n{node} {}", if lose_power { "loses power" } else { "is killed" });
         // A dead process tidies nothing away.
         self.nodes[node].fs.crash_after(0);
         self.nodes[node].addresses().into_iter().for_each(|address| self.close(address));
+        self.forget_metadata(node);
         let state = &mut self.nodes[node];
         if lose_power {
             state.fs.power_loss()
@@ -323,7 +332,7 @@ impl World {
             state.fs.restart()
         }
         state.paused_until = 0;
-        if std::mem::replace(&mut state.up, false) {
+        if std::mem::replace(&mut state.up, false) && !state.is_removed {
             let longest = [20, 500, 3000][self.rng.usize(..3)];
             let downtime = self.rng.u64(1..longest);
             self.after(downtime, move |world| {

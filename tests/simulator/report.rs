@@ -22,6 +22,17 @@ pub enum Invariant {
     ExactlyOnce,
     /// A task commits only in the term that it started in.
     Fencing,
+    /// A transaction ends the same way everywhere, as its producer asked and was told. Readers see it only
+    /// if it committed.
+    Atomicity,
+    /// A group's committed offsets never go back by themselves.
+    Offsets,
+    /// In one generation of a group, a partition has one owner.
+    Ownership,
+    /// A node's copy of the metadata is a version that was committed.
+    Metadata,
+    /// A node that comes back causes no election.
+    Stability,
     /// A replica stops only when its disk really failed.
     NeedlessStop,
     /// Once faults stop, all work finishes and replicas converge.
@@ -51,20 +62,21 @@ pub fn violate(invariant: Invariant, detail: String) -> ! {
 }
 
 macro_rules! paths {
-    (replicas: $($replica:ident),*; jobs: $($job:ident),*;) => {
+    ($($list:ident: $($path:ident),*;)*) => {
         /// Something rare that a run can reach. A simulator that never gets there proves nothing about it.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-        pub enum Path { $($replica,)* $($job),* }
+        pub enum Path { $($($path,)*)* }
 
         impl Path {
-            pub const OF_REPLICAS: &[Self] = &[$(Self::$replica),*];
-            pub const OF_JOBS: &[Self] = &[$(Self::$job),*];
+            $(pub const $list: &[Self] = &[$(Self::$path),*];)*
+            const ALL: &[Self] = &[$($(Self::$path,)*)*];
         }
     };
 }
 
 paths! {
-    replicas:
+    OF_REPLICAS:
+    AcknowledgedInTheStorm,
     CrashInsideAnIo,
     PowerLossEverywhere,
     EntriesLostInCrash,
@@ -90,7 +102,7 @@ paths! {
     RepeatAcknowledged,
     WriteRefused;
 
-    jobs:
+    OF_JOBS:
     TaskResumed,
     OutboxInherited,
     StaleCommitRefused,
@@ -98,6 +110,25 @@ paths! {
     StoreCheckpointed,
     StoreDeleted,
     StoreBehindTombstone;
+
+    OF_UPDATES:
+    JobUpdated,
+    LeaderHadOldOrders;
+
+    OF_COORDINATORS:
+    TransactionCommitted,
+    TransactionAborted,
+    EndingResumed,
+    ProducerFenced,
+    MemberDropped,
+    OffsetUnstable,
+    CoordinatorLoadedCompactedLog;
+
+    OF_THE_CONTROLLER:
+    BalancerMovedReplica,
+    TopicDeleted,
+    NodeRemoved,
+    DiskReplaced;
 }
 
 /// How often each path was reached.
@@ -126,9 +157,8 @@ impl Coverage {
 
 impl fmt::Display for Coverage {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Path::OF_REPLICAS
+        Path::ALL
             .iter()
-            .chain(Path::OF_JOBS)
             .try_for_each(|path| writeln!(formatter, "{:>9} {path:?}", self.0.get(path).unwrap_or(&0)))
     }
 }

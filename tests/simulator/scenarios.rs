@@ -10,12 +10,14 @@ use std::{
 
 use bytes::Bytes;
 use logmill_record::{Record, Serde, partition_for_key};
-use logmill_streams::{JobBuilder, Stored, Topology, words};
+use logmill_streams::{JobBuilder, Stored, Topology, runtime::JobCode, words};
 
 use crate::{
     controller::Cleanup,
+    drills,
     history::{Table, fold},
     jobs::{INPUT, OUTPUT, PARTITIONS, Reference},
+    timed,
     world::World,
 };
 
@@ -29,24 +31,64 @@ pub enum Scenario {
     Nondeterministic,
     /// A table whose keys come and go.
     Table,
+    Windows,
+    StreamJoin,
+    ForeignKeyJoin,
+    Timers,
+    /// Two stages whose code is replaced while they run.
+    Updates,
+    /// A consumer group that copies in transactions, with the real coordinators.
+    Transactions,
+    /// Four or five nodes, with the real controller.
+    Cluster,
+    ReturningNode,
+    HungDisk,
+    ChangeOfMind,
 }
 
 impl Scenario {
-    pub fn set_up(self, world: &mut World) {
-        match self {
-            Self::Logs => logs(world),
-            Self::WordCount => word_count(world),
-            Self::Nondeterministic => nondeterministic(world),
-            Self::Table => table(world),
-        }
+    pub fn set_up(self, seed: u64) -> World {
+        let nodes = match self {
+            Self::Cluster | Self::ChangeOfMind => 4 + seed as usize % 2,
+            Self::Logs if seed % 4 == 3 => 5,
+            _ => 3,
+        };
+        let set_up = match self {
+            Self::Logs => logs,
+            Self::WordCount => word_count,
+            Self::Nondeterministic => nondeterministic,
+            Self::Table => table,
+            Self::Windows => timed::windows,
+            Self::StreamJoin => timed::stream_join,
+            Self::ForeignKeyJoin => timed::foreign_key_join,
+            Self::Timers => timed::timers,
+            Self::Updates => updates,
+            Self::Transactions => World::add_transactions,
+            Self::Cluster => |world: &mut World| {
+                world.add_cluster();
+                world.add_operator();
+            },
+            Self::ChangeOfMind => drills::change_of_mind,
+            Self::ReturningNode => drills::returning_node,
+            Self::HungDisk => drills::hung_disk,
+        };
+        let mut world = World::new(seed, nodes);
+        set_up(&mut world);
+        world
     }
 }
 
-fn topology(define: impl FnOnce(&JobBuilder)) -> Arc<Topology> {
+pub fn topology(define: impl FnOnce(&JobBuilder)) -> Arc<Topology> {
     Arc::new(Topology::new(define).unwrap())
 }
 
-fn decode<T: Serde>(bytes: &Option<Bytes>) -> T {
+/// One of this many keys, which belongs in the input partition with this group.
+pub fn key_in(rng: &mut fastrand::Rng, group: usize, keys: u64) -> String {
+    let mut keys = std::iter::repeat_with(|| format!("key{}", rng.u64(..keys)));
+    keys.find(|key| partition_for_key(key.as_bytes(), PARTITIONS) == group as u32 % PARTITIONS).unwrap()
+}
+
+pub fn decode<T: Serde>(bytes: &Option<Bytes>) -> T {
     T::decode(bytes.as_deref()).unwrap()
 }
 
@@ -75,7 +117,7 @@ fn word_count(world: &mut World) {
         let words: Vec<String> = (0..rng.usize(1..4)).map(|_| rng.char('a'..='l').to_string()).collect();
         (None, Some(words.join(" ")))
     };
-    world.add_job(code, line, Box::<Counts>::default());
+    world.add_job(code, &[(INPUT, Cleanup::Trim, line)], Box::<Counts>::default());
 }
 
 /// Each word's counts rise strictly, never pass the truth, and end at it.
@@ -86,7 +128,7 @@ struct Counts {
 }
 
 impl Reference for Counts {
-    fn input(&mut self, record: &Record) {
+    fn input(&mut self, _: usize, record: &Record) {
         for word in decode::<String>(&record.value).split(' ') {
             *self.truth.entry(word.to_owned()).or_default() += 1;
         }
@@ -107,6 +149,10 @@ impl Reference for Counts {
     }
 }
 
+fn unique_id(rng: &mut fastrand::Rng, _: usize) -> (Option<String>, Option<String>) {
+    (None, Some(rng.u64(..).to_string()))
+}
+
 /// Sends each record to a bucket by chance. A bucket's state is a link: the record, the token that the
 /// bucket had, and a new one.
 fn nondeterministic(world: &mut World) {
@@ -124,7 +170,7 @@ fn nondeterministic(world: &mut World) {
             .to_stream()
             .to(OUTPUT);
     });
-    world.add_job(code, |rng, _| (None, Some(rng.u64(..).to_string())), Box::<Chains>::default());
+    world.add_job(code, &[(INPUT, Cleanup::Trim, unique_id)], Box::<Chains>::default());
 }
 
 /// Every record comes out once, and each bucket's links form one unbroken chain. State or output from
@@ -136,7 +182,7 @@ struct Chains {
 }
 
 impl Reference for Chains {
-    fn input(&mut self, record: &Record) {
+    fn input(&mut self, _: usize, record: &Record) {
         self.waiting.insert(decode(&record.value));
     }
 
@@ -163,12 +209,10 @@ impl Reference for Chains {
 
 fn table(world: &mut World) {
     let code = topology(|job| job.table::<String, String>(INPUT, "latest").to_stream().to(OUTPUT));
-    let update = |rng: &mut fastrand::Rng, partition| {
-        let mut keys = std::iter::repeat_with(|| format!("key{}", rng.u8(..60)));
-        let key = keys.find(|key| partition_for_key(key.as_bytes(), PARTITIONS) as usize == partition);
-        (key, rng.bool().then(|| rng.u32(..).to_string()))
+    let update = |rng: &mut fastrand::Rng, group| {
+        (Some(key_in(rng, group, 60)), rng.bool().then(|| rng.u32(..).to_string()))
     };
-    world.add_job(code, update, Box::<Versions>::default());
+    world.add_job(code, &[(INPUT, Cleanup::Compact, update)], Box::<Versions>::default());
 }
 
 /// Each key's outputs are some of its inputs, in order, and the two tables end up equal.
@@ -180,7 +224,7 @@ struct Versions {
 }
 
 impl Reference for Versions {
-    fn input(&mut self, record: &Record) {
+    fn input(&mut self, _: usize, record: &Record) {
         self.unpublished.entry(record.key.clone()).or_default().push_back(record.value.clone());
         fold(&mut self.truth, std::slice::from_ref(record));
     }
@@ -195,5 +239,48 @@ impl Reference for Versions {
     fn missing(&self) -> Option<String> {
         (self.published != self.truth)
             .then(|| format!("the table is {:?}, not {:?}", self.published, self.truth))
+    }
+}
+
+/// Each stage signs a record with the version of its code.
+fn updates(world: &mut World) {
+    fn build(version: u64) -> Arc<dyn JobCode> {
+        topology(|job| {
+            let sign =
+                move |state: &mut String, _: &String, signed: &String| *state = format!("{signed} {version}");
+            job.stream::<(), String>(INPUT)
+                .map_values(move |id| format!("{id} {version}"))
+                .group_by(|_, signed| signed[..1].to_owned())
+                .aggregate(Stored::named("signed").every_update(), String::new, sign)
+                .to_stream()
+                .to(OUTPUT);
+        })
+    }
+    world.clients.job_period = Some(200);
+    world.add_job(build(0), &[(INPUT, Cleanup::Trim, unique_id)], Box::<Signatures>::default());
+    world.add_updates(build);
+}
+
+/// Every record comes out once, and one version of the code has taken it through both stages.
+#[derive(Default)]
+struct Signatures {
+    waiting: BTreeSet<String>,
+}
+
+impl Reference for Signatures {
+    fn input(&mut self, _: usize, record: &Record) {
+        self.waiting.insert(decode(&record.value));
+    }
+
+    fn output(&mut self, record: &Record) -> Result<(), String> {
+        let signed = decode::<String>(&record.value);
+        match signed.split(' ').collect::<Vec<_>>()[..] {
+            [id, first, second] if first == second && self.waiting.remove(id) => Ok(()),
+            _ => Err(format!("{signed:?} came out twice, or went through two versions")),
+        }
+    }
+
+    fn missing(&self) -> Option<String> {
+        self.waiting.first().map(|id| format!("record {id} never came out"))
     }
 }

@@ -57,9 +57,8 @@ fn unavailable() -> Error {
 impl World {
     /// Starts the worker of a replica that has just opened, if it is a changelog's.
     pub fn start_worker(&mut self, address: Address) {
-        let Some(job) = &self.job else { return };
-        let Some(assignment) = job.tasks.get(&address.group).cloned() else { return };
-        let (code, budget) = (Ok(job.code.clone()), Budget::new(job.store_memory));
+        let Some((assignment, code)) = self.orders_for(address) else { return };
+        let budget = Budget::new(self.job().store_memory);
         let is_lost = self.misfortune(0.2);
         let node = &mut self.nodes[address.node()];
         if is_lost {
@@ -73,7 +72,7 @@ impl World {
         self.plan_step(address, 0);
     }
 
-    fn job(&self) -> &Job {
+    pub fn job(&self) -> &Job {
         self.job.as_ref().expect("only jobs have workers")
     }
 
@@ -133,6 +132,9 @@ impl World {
         }
 
         self.coverage.reach_if(started && after.offset > 0, Path::TaskResumed);
+        let (orders, heard) = (&self.job().orders, self.nodes[node].heard_orders);
+        let is_behind = view.leading && orders[heard].run + 1 < orders[orders.len() - 1].run;
+        self.coverage.reach_if(is_behind, Path::LeaderHadOldOrders);
         self.coverage.reach_if(inherited, Path::OutboxInherited);
         self.coverage.reach_if(after.offset < before.offset, Path::StoreBehindTombstone);
         // A jump is where a store can miss something.

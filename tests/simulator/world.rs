@@ -9,20 +9,22 @@ use logmill_broker::sim::NodeId;
 
 use crate::{
     clients::Clients,
+    cluster::Cluster,
     controller::Group,
     faults::Climate,
     jobs::Job,
+    ledger::Ledger,
     network::Network,
     node::Node,
     report::{Coverage, Invariant, require},
 };
 
-pub const NODES: usize = 3;
+pub const MAX_NODES: usize = 5;
 /// Faults and new writes stop here. All times are simulated milliseconds.
 pub const STORM_ENDS: u64 = 12_000;
 /// After the storm, everything must have finished and converged within this time.
 const SETTLE_WITHIN: u64 = 30_000;
-const EPOCH_MS: i64 = 1_800_000_000_000;
+pub const EPOCH_MS: i64 = 1_800_000_000_000;
 
 /// Prints a line if `SIM_TRACE` is set.
 macro_rules! trace {
@@ -46,6 +48,9 @@ pub struct World {
     pub groups: Vec<Group>,
     pub clients: Clients,
     pub job: Option<Job>,
+    /// The real controller, in place of the stand-in.
+    pub cluster: Option<Cluster>,
+    pub ledger: Option<Ledger>,
     pub coverage: Coverage,
     events: BTreeMap<(u64, u64), Event>,
     scheduled: u64,
@@ -60,17 +65,19 @@ pub fn node_number(id: NodeId) -> usize {
 }
 
 impl World {
-    pub fn new(seed: u64) -> Self {
+    pub fn new(seed: u64, nodes: usize) -> Self {
         let mut rng = Rng::with_seed(seed);
         Self {
             now: 0,
             tracing: std::env::var_os("SIM_TRACE").is_some(),
             climate: Climate::draw(&mut rng),
             network: Network::default(),
-            nodes: (0..NODES).map(|_| Node::new(rng.u64(..))).collect(),
+            nodes: (0..nodes).map(|_| Node::new(rng.u64(..))).collect(),
             groups: Vec::new(),
             clients: Clients::default(),
             job: None,
+            cluster: None,
+            ledger: None,
             coverage: Coverage::default(),
             events: BTreeMap::new(),
             scheduled: 0,
@@ -108,7 +115,7 @@ impl World {
     /// Runs the storm, then calm until all is settled, then the final checks. Gives the number of events.
     pub fn run(&mut self) -> u64 {
         trace!(self, "{:?}", self.climate);
-        (0..NODES).for_each(|node| self.start_node(node));
+        (0..self.nodes.len()).for_each(|node| self.start_node(node));
         self.start_controller();
         self.start_faults();
         self.run_until(STORM_ENDS + 1);
@@ -116,8 +123,9 @@ impl World {
         self.audit_everything();
 
         // Whatever was acknowledged must also outlast a power loss everywhere.
-        (0..NODES).for_each(|node| self.crash(node, true));
+        (0..self.nodes.len()).for_each(|node| self.crash(node, true));
         self.ask_every_group_again();
+        self.ledger.iter_mut().for_each(|ledger| ledger.is_confirmed = false);
         self.settle();
         self.audit_everything();
         self.check_all_commits_were_fenced();
@@ -140,6 +148,8 @@ impl World {
         self.unfinished_clients()
             .or_else(|| (0..self.groups.len()).find_map(|group| self.unconverged(group)))
             .or_else(|| self.unfinished_job())
+            .or_else(|| self.unfinished_transactions())
+            .or_else(|| self.unfinished_cluster())
     }
 
     fn run_until(&mut self, time: u64) {

@@ -403,3 +403,21 @@ impl Shard {
         }
     }
 }
+
+#[cfg(feature = "sim")]
+impl Partition {
+    /// Reads a replica that the simulator drives, as of its present view. Requests to it go nowhere.
+    pub fn detached<T>(replica: &Replica<T>) -> Self {
+        Self {
+            id: PartitionId::CONTROLLER,
+            replica: ReplicaId(0),
+            receiving: Default::default(),
+            traffic: Default::default(),
+            slot: SlotAddress { shard: crossbeam_channel::unbounded().0, replica: ReplicaId(0), opening: 0 },
+            view: watch::channel(replica.view()).1,
+            reader: replica.reader(),
+            state: replica.state().clone(),
+            holds: Default::default(),
+        }
+    }
+}
