@@ -7,7 +7,7 @@ const ARROW = 7;
 /** A wide graph shrinks to fit, but below this it scrolls instead. */
 const LEAST_ZOOM = 0.72;
 /** Between edges that meet the same side of a box. */
-const PORT_GAP = 34;
+const PORT_GAP = 40;
 /** From an edge to the baseline of its text. */
 const [ABOVE, BELOW] = [-7, 15];
 
@@ -81,13 +81,14 @@ function onward(boxes, startY, endY) {
     return `C${half} ${from.y} ${half} ${y} ${left - ARROW} ${y}${isLast ? "" : `H${right}`}`;
   });
   const [first, second] = stops;
-  const rises = second.y < first.y - 2;
+  const [penultimate, last] = stops.slice(-2);
+  const rises = (from, to) => to.y < from.y - 2;
   return {
     d: `M${first.right} ${startY}${hops.join("")}`,
-    tip: [stops.at(-1).left, endY],
-    // Each text sits at one end of the first hop, on the side that the curve bends away from.
-    labelAt: [first.right + 6, first.y + (rises ? BELOW : ABOVE)],
-    noteAt: [second.left - 9, second.y + (rises ? ABOVE : BELOW)],
+    tip: [last.left, last.y],
+    // Each text sits at one end of the edge, on the side that the curve bends away from.
+    labelAt: [first.right + 6, first.y + (rises(first, second) ? BELOW : ABOVE)],
+    noteAt: [last.left - 9, last.y + (rises(penultimate, last) ? ABOVE : BELOW)],
   };
 }
 
