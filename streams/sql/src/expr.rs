@@ -3,7 +3,6 @@
 use std::cmp::Ordering;
 
 use regex::Regex;
-use smallvec::SmallVec;
 
 use crate::{
     cast,
@@ -192,14 +191,32 @@ impl Expr {
         match &self.op {
             Op::Column(index) => Ok(row.get(*index).cloned().unwrap_or_default()),
             Op::Literal(value) => Ok(value.clone()),
+            Op::Call(call) => self.call(call, row),
             _ => self.compute(row),
+        }
+    }
+
+    fn call(&self, call: &Call, row: &[Value]) -> Result<Value, RowError> {
+        let apply = |values: &[Value]| {
+            if !call.function.takes_nulls && values.iter().any(Value::is_null) {
+                return Ok(Value::Null);
+            }
+            call.function.call(Arguments { values, call: self, regex: call.regex.as_ref() })
+        };
+        // The usual counts of arguments need no list, and a lone column no copy.
+        match &self.args[..] {
+            [Self { op: Op::Column(index), .. }] if *index < row.len() => apply(&row[*index..=*index]),
+            [a] => apply(&[a.eval(row)?]),
+            [a, b] => apply(&[a.eval(row)?, b.eval(row)?]),
+            [a, b, c] => apply(&[a.eval(row)?, b.eval(row)?, c.eval(row)?]),
+            args => apply(&eval_all(args, row)?),
         }
     }
 
     fn compute(&self, row: &[Value]) -> Result<Value, RowError> {
         let args = &self.args[..];
         Ok(match &self.op {
-            Op::Column(_) | Op::Literal(_) => return self.eval(row),
+            Op::Column(_) | Op::Literal(_) | Op::Call(_) => return self.eval(row),
             Op::Aggregate(_) | Op::Rank | Op::WindowStart | Op::WindowEnd => {
                 return Err(RowError::new("an aggregate or window was left unplanned"));
             }
@@ -227,18 +244,6 @@ impl Expr {
             Op::TryCast => cast::cast(args[0].eval(row)?, &args[0].ty, &self.ty).unwrap_or_default(),
             Op::List => Value::list(args.iter().map(|arg| arg.eval(row)))?,
             Op::Field(index) => args[0].eval(row)?.as_list().get(*index).cloned().unwrap_or_default(),
-            Op::Call(Call { function, regex }) => {
-                let (mut values, mut scales) = (SmallVec::<[Value; 3]>::new(), Scales::default());
-                for arg in args {
-                    let value = arg.eval(row)?;
-                    // Only a call with any number of arguments can hold too much.
-                    values.push(if values.spilled() { scales.weighed(value)? } else { value });
-                }
-                if !function.takes_nulls && values.iter().any(Value::is_null) {
-                    return Ok(Value::Null);
-                }
-                function.call(Arguments { values: &values, call: self, regex: regex.as_ref() })?
-            }
         })
     }
 }

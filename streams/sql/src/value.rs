@@ -16,7 +16,10 @@ use crate::{
 pub(crate) type Values = SmallVec<[Value; 2]>;
 
 /// A value. The binder sees to it that only those of one type meet, or null, which sorts last.
+///
+/// The tag has a word to itself. Packed into a byte, it makes each move a chain of overlapping loads that stall.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(u64)]
 pub(crate) enum Value {
     Boolean(bool),
     /// An `INT` or `BIGINT`.
@@ -68,7 +71,13 @@ impl Value {
 
     #[inline]
     pub fn text(text: impl AsRef<str>) -> Self {
-        Self::Text(SmolStr::new(text))
+        let text = text.as_ref();
+        // Only this constructor is inlined.
+        Self::Text(if text.len() <= SmolStr::INLINE_CAP {
+            SmolStr::new_inline(text)
+        } else {
+            SmolStr::new(text)
+        })
     }
 
     /// An array or struct, unless it is too large.
@@ -79,6 +88,19 @@ impl Value {
             list.push(scales.weighed(value?)?);
         }
         Ok(Self::List(list.into()))
+    }
+
+    /// The same for an array of texts.
+    #[inline]
+    pub fn texts<'a>(parts: impl Iterator<Item = &'a str>) -> Result<Self, RowError> {
+        let mut scales = Scales::default();
+        let mut kept = SmallVec::<[&str; 32]>::new();
+        for part in parts {
+            scales.add(size_of::<Self>() + part.len())?;
+            kept.push(part);
+        }
+        // With its length known, the array is made in place.
+        Ok(Self::List(kept.iter().map(Self::text).collect()))
     }
 
     /// Refuses to make a text of this length if it is too long.
@@ -140,14 +162,14 @@ impl Value {
     }
 
     /// About how much memory it would take if it shared nothing, as when it is written out.
-    #[inline]
+    #[inline(always)]
     pub fn weight(&self) -> usize {
         size_of::<Self>()
             + match self {
                 Self::Text(text) => text.len(),
                 Self::Json(text) => text.len(),
                 Self::Bytes(bytes) => bytes.len(),
-                Self::List(values) => weight(values),
+                Self::List(values) => list_weight(values),
                 _ => 0,
             }
     }
@@ -158,15 +180,27 @@ pub(crate) fn weight(values: &[Value]) -> usize {
     values.iter().map(Value::weight).sum()
 }
 
+/// Ends the recursion, which would keep the rest from being inlined.
+#[inline(never)]
+fn list_weight(values: &[Value]) -> usize {
+    weight(values)
+}
+
 /// Adds up the values of one row or array as they are made, and refuses the one that is too much.
 #[derive(Default)]
 pub(crate) struct Scales(usize);
 
 impl Scales {
-    #[inline]
+    #[inline(always)]
     pub fn weighed(&mut self, value: Value) -> Result<Value, RowError> {
-        self.0 += value.weight();
-        if self.0 <= MAX_ROW_BYTES { Ok(value) } else { Err(too_heavy()) }
+        self.add(value.weight())?;
+        Ok(value)
+    }
+
+    #[inline]
+    fn add(&mut self, bytes: usize) -> Result<(), RowError> {
+        self.0 += bytes;
+        if self.0 <= MAX_ROW_BYTES { Ok(()) } else { Err(too_heavy()) }
     }
 }
 

@@ -18,12 +18,15 @@ use crate::{
 
 const NULL: &[u8] = &[0xff];
 
-const INLINE_BYTES: usize = 30;
+const INLINE_BYTES: usize = 23;
 
 /// Inline if it fits, and padded with zeros, so that it is hashed and compared without a branch on its length.
+/// Its tag has a word to itself, as a [`Value`]'s has.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[repr(u64)]
 pub(crate) enum Key {
-    Inline(u8, [u8; INLINE_BYTES]),
+    /// The last byte is the length.
+    Inline([u8; INLINE_BYTES + 1]),
     Boxed(Box<[u8]>),
 }
 
@@ -31,7 +34,7 @@ impl Hash for Key {
     #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
         match self {
-            Self::Inline(_, bytes) => state.write(bytes),
+            Self::Inline(bytes) => state.write(bytes),
             Self::Boxed(bytes) => state.write(bytes),
         }
     }
@@ -40,16 +43,19 @@ impl Hash for Key {
 impl Key {
     #[inline]
     pub fn from_bytes(bytes: &[u8]) -> Self {
-        let mut inline = [0; INLINE_BYTES];
-        let Some(start) = inline.get_mut(..bytes.len()) else { return Self::Boxed(bytes.into()) };
-        start.copy_from_slice(bytes);
-        Self::Inline(bytes.len() as u8, inline)
+        if bytes.len() > INLINE_BYTES {
+            return Self::Boxed(bytes.into());
+        }
+        let mut inline = [0; INLINE_BYTES + 1];
+        inline[..bytes.len()].copy_from_slice(bytes);
+        inline[INLINE_BYTES] = bytes.len() as u8;
+        Self::Inline(inline)
     }
 
     #[inline]
     pub fn bytes(&self) -> &[u8] {
         match self {
-            Self::Inline(length, bytes) => &bytes[..usize::from(*length)],
+            Self::Inline(bytes) => &bytes[..usize::from(bytes[INLINE_BYTES])],
             Self::Boxed(bytes) => bytes,
         }
     }
@@ -63,7 +69,7 @@ impl Key {
     }
 
     fn written(values: &[Value], types: &[Type]) -> Self {
-        let mut out = String::with_capacity(INLINE_BYTES);
+        let mut out = String::with_capacity(24 * values.len());
         match (values, types) {
             ([Value::Null], _) => return Self::from_bytes(NULL),
             ([value], [ty]) => cast::write_text(&mut out, value, ty),

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use regex::{Captures, Regex, RegexBuilder};
 
-use super::{Arguments, Function, Outcome, function, text::texts, truth};
+use super::{Arguments, Function, Outcome, function, truth};
 use crate::{
     error::{RowError, brief},
     limits::MAX_REGEX_BYTES,
@@ -60,7 +60,7 @@ fn group<'a>(a: Arguments<'_>, captures: &Captures<'a>) -> Result<&'a str, RowEr
 fn extract_all(a: Arguments<'_>) -> Outcome {
     let regex = pattern(a, "regex")?;
     if a.int(2) == 0 {
-        return texts(regex.find_iter(a.text(0)).map(|found| found.as_str()));
+        return Value::texts(regex.find_iter(a.text(0)).map(|found| found.as_str()));
     }
     Value::list(regex.captures_iter(a.text(0)).map(|captures| group(a, &captures).map(Value::text)))
 }
@@ -102,6 +102,6 @@ pub(super) static FUNCTIONS: &[Function] = &[
     function("regexp_extract_all(text, regex, bigint?) -> text[]", extract_all),
     function("regexp_replace(text, regex, text, text?) -> text", replace),
     function("regexp_split_to_array(text, regex) -> text[]", |a| {
-        texts(pattern(a, "regex")?.split(a.text(0)))
+        Value::texts(pattern(a, "regex")?.split(a.text(0)))
     }),
 ];

@@ -7,10 +7,6 @@ fn text(text: impl AsRef<str>) -> Outcome {
     Ok(Value::text(text))
 }
 
-pub(super) fn texts<'a>(parts: impl Iterator<Item = &'a str>) -> Outcome {
-    Value::list(parts.map(text))
-}
-
 fn length(text: &str) -> i64 {
     text.chars().count() as i64
 }
@@ -54,17 +50,28 @@ fn pad(a: Arguments<'_>, left: bool) -> Outcome {
 
 fn split(a: Arguments<'_>) -> Outcome {
     match a.text(1) {
-        "" => texts(a.text(0).split_inclusive(|_| true)),
-        separator => texts(a.text(0).split(separator)),
+        "" => Value::texts(a.text(0).split_inclusive(|_| true)),
+        separator => Value::texts(a.text(0).split(separator)),
     }
 }
 
+const IN_ASCII_WORD: [bool; 256] = {
+    let (mut table, mut byte) = ([false; 256], 0_u8);
+    while byte < 128 {
+        table[byte as usize] = byte.is_ascii_alphanumeric() || byte == b'_';
+        byte += 1;
+    }
+    table
+};
+
 fn words(text: &str) -> Outcome {
     if !text.is_ascii() {
-        return texts(text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty()));
+        return Value::texts(
+            text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty()),
+        );
     }
-    let (in_word, mut rest) = (|byte: u8| byte.is_ascii_alphanumeric() || byte == b'_', text);
-    texts(std::iter::from_fn(|| {
+    let (in_word, mut rest) = (|byte: u8| IN_ASCII_WORD[usize::from(byte)], text);
+    Value::texts(std::iter::from_fn(|| {
         let word;
         let start = &rest[rest.bytes().position(in_word)?..];
         (word, rest) = start.split_at(start.bytes().position(|byte| !in_word(byte)).unwrap_or(start.len()));
