@@ -9,7 +9,7 @@
 //! | an offset | Done |
 //! | a lost link, or an error that routing can cure | Pause, then send all again as they are |
 //! | "out of order", and no attempt is in doubt | New epoch, numbering from 0 |
-//! | "out of order", with an attempt in doubt | Send again as it is; fail it if the batch before it failed |
+//! | "out of order", with an attempt in doubt | Send again as it is; time it out if the batch before it failed |
 //! | "too large", with several records | Split in two, new epoch |
 //! | anything else, or the timeout | Fail it; a new epoch closes the gap if it is surely unwritten |
 
@@ -303,6 +303,13 @@ impl Lane {
         if out_of_order && may_restamp {
             self.new_epoch();
             return true;
+        }
+        if out_of_order && self.after_gap {
+            self.fail_oldest(
+                Error::timed_out(self.timeout, "the records before it were not written"),
+                settled,
+            );
+            return false;
         }
         if !(error.is(ErrorCode::RecordTooLarge) && may_restamp && self.split_oldest()) {
             self.fail_oldest(error.clone(), settled);

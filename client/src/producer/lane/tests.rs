@@ -178,6 +178,21 @@ fn a_batch_in_doubt_is_never_renumbered() {
 }
 
 #[test]
+fn a_batch_in_doubt_behind_one_that_timed_out_can_be_retried() {
+    let mut world = World::new(0);
+    world.push(&[1]);
+    world.tick(0);
+    world.tick(TIMEOUT.as_millis() as u64 / 2);
+    world.push(&[1]);
+    world.tick(0);
+    world.lane.abandon(&refusal(ErrorCode::OutcomeUnknown));
+    world.tick(TIMEOUT.as_millis() as u64 / 2);
+
+    let kinds: Vec<_> = world.finish().into_iter().map(|result| result.unwrap_err().kind()).collect();
+    assert_eq!(kinds, [ErrorKind::TimedOut; 2]);
+}
+
+#[test]
 fn the_last_epoch_is_followed_by_a_new_id() {
     let mut world = World::new(i16::MAX);
     world.push(&[LIMIT_BYTES]);
