@@ -6,11 +6,13 @@
 
 mod access_settings;
 mod app;
-mod backup;
 mod commands;
 mod connection;
 mod error;
 mod feed;
+#[cfg(feature = "fuzz")]
+#[doc(hidden)]
+pub mod fuzz;
 mod http;
 mod input;
 mod local_cluster;

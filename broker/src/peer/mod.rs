@@ -5,6 +5,8 @@ mod calls;
 mod links;
 mod presence;
 mod service;
+#[cfg(feature = "sim")]
+pub(crate) mod sim;
 mod snapshot;
 mod wire;
 
