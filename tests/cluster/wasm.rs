@@ -4,7 +4,7 @@
 use logmill_client::{Client, ErrorCode, JobSpec};
 use logmill_streams::{
     Params, Registry,
-    runtime::{JobCode, PartitionCounts},
+    runtime::{JobCode, PartitionCounts, Plan},
 };
 use logmill_tests::Cluster;
 
@@ -22,10 +22,16 @@ fn escaped(json: &[u8]) -> (String, usize) {
 }
 
 /// A module that plans a copy from `in` as the job `name`, and runs `body` when its task opens.
-fn module(name: &str, body: &str) -> Vec<u8> {
+pub fn module(name: &str, body: &str) -> Vec<u8> {
+    module_with_plan(name, |_| {}, body)
+}
+
+/// The same, with a plan that no planner would make.
+pub fn module_with_plan(name: &str, forge: fn(&mut Plan), body: &str) -> Vec<u8> {
     let copy =
         Registry::stock().build("copy", &Params::from_iter([("input", "in"), ("output", "never")])).unwrap();
-    let plan = copy.plan(name, &PartitionCounts::from([("in".to_owned(), 1)])).unwrap();
+    let mut plan = copy.plan(name, &PartitionCounts::from([("in".to_owned(), 1)])).unwrap();
+    forge(&mut plan);
     let ((topics, topics_length), (plan, plan_length)) =
         (escaped(br#"["in"]"#), escaped(&serde_json::to_vec(&plan).unwrap()));
     let answer = |start: u32, length: usize| {

@@ -1,9 +1,11 @@
 //! A job runs with its owner's rights.
 //!
 //! A task can reach only the topics in its job's plan, so the rights are checked against that, and not for each
-//! record: whenever a job is set running, and in the same edit that takes a right away.
+//! record: whenever a job is set running, and in the same edit that takes a right away. An uploaded module
+//! writes its own plan, and its sandbox refuses one that passes another topic off as internal.
 
 use logmill_proto::v1::{Error, ErrorCode, Operation};
+use logmill_streams::runtime::ErrorPolicy;
 
 use super::Resource;
 use crate::cluster::{Edit, JobFailure, JobRecord, JobState, Metadata};
@@ -12,20 +14,11 @@ impl JobRecord {
     /// Fails unless the owner may read every input and write every output.
     pub(crate) fn check_owner(&self, metadata: &Metadata) -> Result<(), Error> {
         let plan = &self.plan;
-        let globals = plan.globals.iter().map(|global| global.topic.as_str());
-        let inputs: Vec<_> = plan.sources.keys().map(String::as_str).chain(globals).collect();
-        // An uploaded module writes its own plan, so the kind that it gives an output is not believed.
-        let outputs = plan.stages.iter().flat_map(|stage| &stage.outputs).map(|output| output.topic.as_str());
-        let outputs = outputs.filter(|topic| self.internal_topics().all(|own| own != *topic));
-        // A task can write the topic of this name whenever the job has it, even as an input.
-        let dead_letters = plan.dead_letter_topic();
-        let dead_letters = Some(dead_letters.as_str()).filter(|name| {
-            self.on_error == logmill_streams::runtime::ErrorPolicy::DeadLetter || inputs.contains(name)
-        });
-        inputs.iter().try_for_each(|topic| self.check_owner_may(metadata, Operation::Read, topic))?;
-        outputs
-            .chain(dead_letters)
-            .try_for_each(|topic| self.check_owner_may(metadata, Operation::Write, topic))
+        let mut inputs = plan.sources.keys().chain(plan.globals.iter().map(|global| &global.topic));
+        let dead_letters = (self.on_error == ErrorPolicy::DeadLetter).then(|| plan.dead_letter_topic());
+        let mut outputs = plan.output_topics().into_keys().chain(dead_letters);
+        inputs.try_for_each(|topic| self.check_owner_may(metadata, Operation::Read, topic))?;
+        outputs.try_for_each(|topic| self.check_owner_may(metadata, Operation::Write, &topic))
     }
 
     pub(crate) fn check_owner_may(

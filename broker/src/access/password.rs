@@ -1,7 +1,7 @@
 //! Logging in with a password, which some clients do with every call.
 //!
 //! Hashing one takes milliseconds. So a password that was right is remembered, and the others are hashed one at
-//! a time with a rest after each wrong one: guessing can take a quarter of one core and no more.
+//! a time with a rest after each wrong one: hashing guesses takes a quarter of one core at most.
 
 use std::{collections::HashMap, sync::Arc, time::Instant};
 

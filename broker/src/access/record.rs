@@ -95,7 +95,7 @@ impl TryFrom<&v1::Acl> for Rule {
         let is_cluster = kind == ResourceKind::Cluster;
         Err(invalid(if !operations.contains(&acl.operation()) {
             let choices: Vec<_> = operations.iter().map(|operation| verb(*operation)).collect();
-            format!("a right on a {} is one of: {}", noun(kind), choices.join(", "))
+            format!("that operation does not apply to a {}; choose from {}", noun(kind), choices.join(", "))
         } else if is_cluster && (acl.prefix || !name.is_empty()) {
             "the cluster has no name; leave it out".to_owned()
         } else if !is_cluster && !acl.prefix && name.is_empty() {

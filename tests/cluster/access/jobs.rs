@@ -2,18 +2,20 @@
 
 use logmill_client::{
     Client,
-    ErrorCode::{JobFailed, PermissionDenied, Refused, TopicDenied, Unauthenticated},
+    ErrorCode::{InvalidArgument, JobFailed, PermissionDenied, Refused, TopicDenied, Unauthenticated},
     ErrorPolicy, JobSpec, JobStart, JobState,
     Operation::{All, Alter, Create, Describe, Read, Write},
     Query, ResetState,
     ResourceKind::{Job, Table, Topic},
 };
+use logmill_streams::runtime::{OutputKind, Plan};
 use logmill_tests::{ADMIN_PASSWORD, Cluster};
 
 use super::support::{PASSWORD, Wire, batch, code, grant, revoke, user};
 use crate::{
     client_support::within,
     jobs_support::{assert_says, counts, create, refusal, settled, spec, summary, texts, write},
+    wasm::module_with_plan,
 };
 
 #[tokio::test]
@@ -107,6 +109,33 @@ async fn a_jobs_state_is_read_only_with_the_right_to_its_tables() {
     assert_eq!((bob.jobs().list().await.unwrap().len(), ann.jobs().list().await.unwrap().len()), (0, 1));
 }
 
+#[tokio::test]
+async fn a_module_gains_no_right_by_forging_its_plan() {
+    let cluster = Cluster::builder(1).admin().start().await;
+    for topic in ["in", "payroll"] {
+        create(&cluster.client(), topic, 1).await;
+    }
+    let grants = [(All, Job, "j"), (All, Topic, "never"), (Read, Topic, "in")];
+    let jobs = user(&cluster, "ann", &grants).await.jobs();
+    let submit =
+        async |forge: fn(&mut Plan)| jobs.submit("j", JobSpec::wasm(module_with_plan("j", forge, ""))).await;
+
+    let other_output = submit(|plan| plan.stages[0].outputs[0].topic = "payroll".into()).await;
+    assert_says(&refusal(other_output, TopicDenied), "write topic \"payroll\"");
+    let forgeries: [fn(&mut Plan); 3] = [
+        |plan| _ = plan.sources.insert("payroll".into(), 1),
+        |plan| plan.stages[0].changelog = "__groups".into(),
+        |plan| {
+            let output = &mut plan.stages[0].outputs[0];
+            (output.topic, output.kind) = ("in".into(), OutputKind::Repartition);
+        },
+    ];
+    for forge in forgeries {
+        refusal(submit(forge).await, InvalidArgument);
+    }
+    submit(|_| {}).await.unwrap();
+}
+
 async fn sql(client: &Client, script: &str) -> logmill_client::Result<Vec<String>> {
     Ok(client.sql(script).await?.rows().await?.into_iter().map(|row| row.json).collect())
 }
@@ -127,7 +156,8 @@ async fn sql_reads_writes_and_lists_only_what_its_caller_may() {
     assert!(listed.len() == 2 && listed.iter().all(|row| row.contains("ann_")), "{listed:?}");
     assert_says(&sql(&ann, "SELECT * FROM pay").await.unwrap_err().to_string(), "no stream or table");
     refusal(sql(&ann, "CREATE STREAM ann_peek (who TEXT) WITH (topic = 'pay')").await, TopicDenied);
-    refusal(sql(&ann, "CREATE STREAM pay (who TEXT) WITH (topic = 'ann_words')").await, PermissionDenied);
+    let taken = sql(&ann, "CREATE STREAM pay (who TEXT) WITH (topic = 'ann_words')").await;
+    assert_says(&refusal(taken, PermissionDenied), "no right to create job \"pay\"");
     grant(&cluster, "ann", &[(Create, Job, "P*")]).await;
     refusal(sql(&ann, "CREATE STREAM \"PAY\" (who TEXT) WITH (topic = 'ann_words')").await, Refused);
 

@@ -14,7 +14,7 @@ use logmill_tests::{ADMIN_PASSWORD, Cluster};
 
 use super::support::{PASSWORD, Wire, batch, right, user};
 use crate::{
-    client_support::{self, assert_complete, read_numbers},
+    client_support::{self, assert_complete, read_numbers, within},
     jobs_support::{assert_says, create, refusal},
 };
 
@@ -46,10 +46,28 @@ async fn a_quota_holds_back_all_of_one_users_connections_and_nobody_else() {
 async fn a_client_that_is_held_back_loses_and_reorders_nothing() {
     let cluster = Cluster::builder(1).admin().start().await;
     create(&cluster.client(), "t", 3).await;
-    let ann = user(&cluster, "ann", &[(All, Topic, "t")]).await;
-    let quotas = UserChanges::new().produce_quota(100_000).fetch_quota(100_000);
-    cluster.admin().alter_user("ann", quotas).await.unwrap();
-    client_support::write(&ann, "t", 0..15_000).await;
+    create(&cluster.client(), "debt", 1).await;
+    user(&cluster, "ann", &[(All, Topic, "*")]).await;
+    let set_quotas = async |rate| {
+        cluster
+            .admin()
+            .alter_user("ann", UserChanges::new().produce_quota(rate).fetch_quota(rate))
+            .await
+            .unwrap()
+    };
+    set_quotas(1024).await;
+    Wire::to(&cluster, 1).basic("ann", PASSWORD).produce(batch("debt", 100_000)).await.unwrap();
+
+    let (refusals, mut refused) = tokio::sync::watch::channel(0);
+    let ann = cluster.client_builder().login("ann", PASSWORD).on_retry(move |retry| {
+        refusals.send_modify(|count| *count += u32::from(retry.error.code() == Some(Overloaded)))
+    });
+    let ann = ann.build().unwrap();
+    let raise = async {
+        within(refused.wait_for(|count| *count >= 2)).await.map(drop).unwrap();
+        set_quotas(100_000).await;
+    };
+    tokio::join!(client_support::write(&ann, "t", 0..15_000), raise);
     assert_complete(&read_numbers(&ann, "t").await, 3, 15_000);
 }
 

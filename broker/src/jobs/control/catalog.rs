@@ -94,7 +94,7 @@ impl NewRelation {
         plan: Option<&Plan>,
     ) -> Result<(), Error> {
         rights.check(
-            if seen.entries.contains_key(&self.name) { Alter } else { Create },
+            if seen.definition(&self.name).is_some() { Alter } else { Create },
             Resource::Job(&self.name),
         )?;
         rights.check(Describe, Resource::Topic(&self.topic))?;

@@ -34,7 +34,6 @@ const REPARTITION: [(&str, &str); 4] = [
 /// Brings `job.topics` in line with its plan, and creates the topics that are missing. An internal topic is
 /// taken over only if the job had it before. It fails unless the job's owner has the rights for all that.
 pub(super) fn bind(edit: &mut Edit, job: &mut JobRecord) -> Result<(), Error> {
-    check_internal_names(job)?;
     job.check_owner(edit)?;
     let mut binder = Binder { edit, owned: std::mem::take(&mut job.topics), bound: BTreeMap::new() };
     let plan = &*job.plan;
@@ -72,21 +71,6 @@ pub(super) fn bind(edit: &mut Edit, job: &mut JobRecord) -> Result<(), Error> {
     }
     job.topics = binder.bound;
     Ok(())
-}
-
-/// Internal topics need no right, so a module that writes its own plan must not take other names with them.
-fn check_internal_names(job: &JobRecord) -> Result<(), Error> {
-    let is_own = |topic: &str| {
-        topic.strip_prefix(&job.name).is_some_and(|rest| rest.starts_with('-'))
-            && (topic.ends_with("-changelog") || topic.ends_with("-repartition"))
-    };
-    if job.plan.job == job.name && job.internal_topics().all(is_own) {
-        return Ok(());
-    }
-    Err(refused(format!(
-        "the plan of job {} names its topics after something else; build the code with logmill-streams",
-        job.name
-    )))
 }
 
 struct Binder<'a> {
