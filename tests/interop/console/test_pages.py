@@ -2,7 +2,7 @@
 
 import re
 
-from playwright.sync_api import expect
+from playwright.sync_api import Error, expect
 
 from harness import LARGEST, MARKUP, ConsoleTest, Nodes, setUpModule  # noqa: F401
 
@@ -196,6 +196,12 @@ class Pages(ConsoleTest):
             self.sees(text)
             self.assertEqual(self.page.evaluate("document.documentElement.scrollWidth"), 360, page)
             self.screenshot(f"narrow_{page.split('?')[0] or 'cluster'}")
+
+    def test_the_policy_keeps_any_script_from_parsing_markup(self):
+        # In a tab of its own, since the refusal is logged as an error.
+        with self.context.new_page() as tab, self.assertRaisesRegex(Error, "TrustedHTML"):
+            tab.goto(self.nodes.url)
+            tab.evaluate("document.body.innerHTML = '<b>'")
 
     def test_a_graph_with_a_cycle_and_a_long_edge_is_arranged(self):
         self.open("")
