@@ -15,6 +15,8 @@ const MAX_HEADER_BYTES: usize = 1024;
 pub(crate) enum Caller {
     /// Has every right while the cluster has no user, and none afterwards.
     Anonymous,
+    /// As `Anonymous`, and also has every right while the node cannot tell whether the cluster has a user.
+    Rescuer,
     /// The node itself.
     Node,
     /// A user, for as long as the password has this stamp.
@@ -42,13 +44,18 @@ impl Broker {
     pub fn user(&self) -> Option<&str> {
         match &self.caller {
             Caller::User { name, .. } => Some(name),
-            Caller::Anonymous | Caller::Node => None,
+            Caller::Anonymous | Caller::Rescuer | Caller::Node => None,
         }
     }
 
     /// A handle with every right, for probes and background work. Never serve a caller's request with it.
     pub fn unrestricted(&self) -> Self {
         Self { node: self.node.clone(), caller: Caller::Node }
+    }
+
+    /// A handle for the calls that an operator needs of a node without a controller.
+    pub(crate) fn for_rescue(&self) -> Self {
+        Self { node: self.node.clone(), caller: Caller::Rescuer }
     }
 
     pub(super) fn acting_for(&self, user: &UserRecord) -> Self {
@@ -95,8 +102,10 @@ impl Broker {
 
     /// What the caller may do now. It fails as [`check_login`](Self::check_login) does.
     pub async fn rights(&self) -> Result<Rights, Error> {
-        if let Caller::Anonymous = self.caller {
-            self.login_required().await?;
+        match self.caller {
+            Caller::Rescuer if self.node.is_undecided() => {}
+            Caller::Anonymous | Caller::Rescuer => _ = self.login_required().await?,
+            Caller::Node | Caller::User { .. } => {}
         }
         self.rights_now()
     }
@@ -159,10 +168,12 @@ impl Broker {
     /// The caller's record in this metadata, or none for a caller with every right and no name.
     pub(super) fn identify(&self, metadata: &Metadata) -> Result<Option<Arc<UserRecord>>, Error> {
         match &self.caller {
-            Caller::Anonymous if self.node.requires_login(metadata) => Err(unauthenticated(
-                "this cluster needs a login; give a user and a password (--user and --password-file)",
-            )),
-            Caller::Anonymous | Caller::Node => Ok(None),
+            Caller::Anonymous | Caller::Rescuer if self.node.requires_login(metadata) => {
+                Err(unauthenticated(
+                    "this cluster needs a login; give a user and a password (--user and --password-file)",
+                ))
+            }
+            Caller::Anonymous | Caller::Rescuer | Caller::Node => Ok(None),
             Caller::User { name, stamp } => match metadata.users.get(&**name) {
                 Some(user) if user.credentials.stamp == *stamp => Ok(Some(user.clone())),
                 _ => Err(unauthenticated(format!(

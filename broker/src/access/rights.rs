@@ -139,9 +139,11 @@ impl Rights {
         let Some(user) = self.restricted().filter(|user| job.owner.as_ref() != Some(&user.name)) else {
             return Ok(());
         };
-        job.plan
-            .stores()
-            .try_for_each(|(_, store)| user.check(Operation::Read, Resource::Table(&job.name, &store.name)))
+        let tables = job.plan.stores().map(|(_, store)| Resource::Table(&job.name, &store.name));
+        // Records of the inputs can be left between its stages.
+        let inputs = job.plan.sources.keys().filter(|_| job.plan.repartition_topics().next().is_some());
+        let mut held = tables.chain(inputs.map(|topic| Resource::Topic(topic)));
+        held.try_for_each(|resource| user.check(Operation::Read, resource))
     }
 
     fn restricted(&self) -> Option<&UserRecord> {

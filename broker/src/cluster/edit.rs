@@ -105,6 +105,11 @@ impl Edit {
 
     pub fn create_topic(&mut self, new: NewTopic) -> Result<Arc<Topic>, Error> {
         check_name("topic", &new.name)?;
+        if new.name.starts_with("__") && new.kind != TopicKind::Coordinator {
+            let message =
+                "topic names that begin with two underscores are kept for Logmill's own; choose another";
+            return Err(Error::new(ErrorCode::InvalidName, message));
+        }
         if self.topics.contains_key(&new.name) {
             let message =
                 format!("topic {:?} exists already; choose another name, or delete it first", new.name);

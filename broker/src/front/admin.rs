@@ -23,11 +23,6 @@ impl Broker {
     /// Creates a topic, and waits a few seconds at most for its partitions to have leaders.
     pub async fn create_topic(&self, request: v1::CreateTopicRequest) -> Result<v1::TopicDescription, Error> {
         self.authorize(Operation::Create, Resource::Topic(&request.name)).await?;
-        if request.name.starts_with("__") {
-            let message =
-                "topic names that begin with two underscores are kept for Logmill's own; choose another";
-            return Err(Error::new(ErrorCode::InvalidName, message));
-        }
         let v1::CreateTopicRequest { name, partitions, replicas, config, validate_only, request_id } =
             request;
         let new = NewTopic {

@@ -15,7 +15,11 @@ use logmill_proto::v1::{self, Error, ErrorCode, sessions_server::Sessions};
 use tonic::{Request, Response, Status, Streaming, codegen::http, service::Routes};
 use tower::{Service, ServiceExt, layer::layer_fn};
 
-use crate::{Broker, access::Mechanism, error::invalid};
+use crate::{
+    Broker,
+    access::Mechanism,
+    error::{invalid, unavailable},
+};
 
 /// The largest message that is read from a caller who has not logged in.
 pub(super) const MAX_OPEN_BYTES: usize = 4096;
@@ -33,6 +37,11 @@ impl Broker {
     pub(crate) fn for_request<T>(&self, request: &Request<T>) -> Self {
         request.extensions().get::<Self>().unwrap_or(self).clone()
     }
+}
+
+/// Whether a call needs no login.
+pub(super) fn is_open(path: &str) -> bool {
+    OPEN_SERVICES.iter().any(|service| path.starts_with(service))
 }
 
 /// Makes every call log in before its body is read.
@@ -65,11 +74,11 @@ where
         let Self { inner, broker } = self.clone();
         let (header, path) =
             (request.headers_mut().remove(http::header::AUTHORIZATION), request.uri().path());
-        let is_open = OPEN_SERVICES.iter().any(|service| path.starts_with(service));
+        let is_open = is_open(path);
         let is_rescue = RESCUE_CALLS.contains(&path) && broker.node.is_undecided();
         let call = async move {
             if is_rescue {
-                request.extensions_mut().insert(broker.unrestricted());
+                request.extensions_mut().insert(broker.for_rescue());
             } else if !is_open {
                 match broker.log_in_with_header(header.as_ref().map(|header| header.as_bytes())).await {
                     Ok(caller) => drop(request.extensions_mut().insert(caller)),
@@ -98,14 +107,16 @@ impl Sessions for SessionsService {
             .ok_or_else(|| invalid("the mechanism is unknown; use SCRAM-SHA-256 or SCRAM-SHA-512"))?;
         let (exchange, server_first) = self.0.begin_scram(mechanism, &first.message).await?;
         let challenge = v1::LogInResponse { message: server_first.into(), ..Default::default() };
-        let verdict = async move {
+        // In a task, or a client that reads no answer could leave megabytes unread here for as long as it likes.
+        let verdict = tokio::spawn(async move {
             let (caller, server_final) = exchange.finish(&next(&mut messages).await?.message)?;
             Ok(v1::LogInResponse {
                 message: server_final.into(),
                 token: caller.session_token(TOKEN_LIFETIME).unwrap_or_default(),
                 lifetime_ms: TOKEN_LIFETIME.as_millis() as u64,
             })
-        };
+        });
+        let verdict = async { verdict.await.map_err(|_| unavailable("the node is stopping"))? };
         Ok(Response::new(stream::iter([Ok(challenge)]).chain(stream::once(verdict)).boxed()))
     }
 }

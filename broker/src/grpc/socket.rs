@@ -30,7 +30,9 @@ use tonic::{
 use tower::ServiceExt;
 
 use self::limits::Limits;
-use super::{CONNECTION_WINDOW, KEEP_ALIVE_EVERY, KEEP_ALIVE_LIMIT, MAX_FRAME, STREAM_WINDOW};
+use super::{
+    CONNECTION_WINDOW, KEEP_ALIVE_EVERY, KEEP_ALIVE_LIMIT, MAX_FRAME, STREAM_WINDOW, login::is_open,
+};
 use crate::{
     NodeError,
     node::NodeState,
@@ -72,9 +74,12 @@ pub(super) fn listen(
         .http2_max_pending_accept_reset_streams(Some(max_streams as usize))
         .http2_keepalive_interval(Some(ping_every))
         .http2_keepalive_timeout(Some(ping_limit));
-    let limits = (port != Port::Peers).then(|| Limits::new(node.config.transport.max_calls));
+    // Calls that need no login are counted apart, so that strangers cannot stop the clients that are at work.
+    let limits = || (port != Port::Peers).then(|| Limits::new(node.config.transport.max_calls));
+    let (for_users, for_strangers) = (limits(), limits());
     let routes = routes.prepare();
-    let service = tower::service_fn(move |request| {
+    let service = tower::service_fn(move |request: Request<Body>| {
+        let limits = if is_open(request.uri().path()) { &for_strangers } else { &for_users };
         let answer = call(routes.clone(), limits.clone(), request);
         async { Ok::<_, Infallible>(answer.await.unwrap_or_else(|error| Status::from(error).into_http())) }
     });

@@ -2,7 +2,9 @@
 
 use logmill_client::{
     Client,
-    ErrorCode::{InvalidArgument, JobFailed, PermissionDenied, Refused, TopicDenied, Unauthenticated},
+    ErrorCode::{
+        InvalidArgument, InvalidName, JobFailed, PermissionDenied, Refused, TopicDenied, Unauthenticated,
+    },
     ErrorPolicy, JobSpec, JobStart, JobState,
     Operation::{All, Alter, Create, Describe, Read, Write},
     Query, ResetState,
@@ -134,6 +136,54 @@ async fn a_module_gains_no_right_by_forging_its_plan() {
         refusal(submit(forge).await, InvalidArgument);
     }
     submit(|_| {}).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_global_table_shows_its_topic_only_while_its_job_may_read_that() {
+    let cluster = Cluster::builder(1).admin().start().await;
+    let root = cluster.client();
+    for topic in ["ann-in", "other"] {
+        create(&root, topic, 1).await;
+    }
+    write(&root, "other", ["k:before"]).await;
+    let grants = [(All, Job, "j"), (All, Topic, "ann-*"), (Read, Table, "j/*"), (Read, Topic, "other")];
+    let ann = user(&cluster, "ann", &grants).await;
+    ann.jobs().submit("j", spec("enrich", "ann-in", "ann-out").param("global", true)).await.unwrap();
+    let names = ann.table("j", "names");
+    let mut rows = names.subscribe(Query::all()).await.unwrap();
+    assert_eq!(rows.snapshot().await.unwrap().len(), 1);
+
+    revoke(&cluster, "ann", (Read, Topic, "other")).await;
+    write(&root, "other", ["k:after"]).await;
+    refusal(within(rows.next()).await, TopicDenied);
+    refusal(names.lookup("k").await, TopicDenied);
+}
+
+#[tokio::test]
+async fn a_job_with_records_between_its_stages_is_taken_over_only_by_a_reader_of_its_input() {
+    let cluster = Cluster::builder(1).admin().start().await;
+    let root = cluster.client();
+    for topic in ["payroll", "ann-in"] {
+        create(&root, topic, 1).await;
+    }
+    root.jobs().submit("j", spec("tally", "payroll", "out").param("poison", "secret")).await.unwrap();
+    write(&root, "payroll", ["k:secret"]).await;
+    refusal(root.jobs().wait("j").await, JobFailed);
+
+    let ann = user(&cluster, "ann", &[(Alter, Job, "j"), (All, Topic, "ann-*"), (Read, Table, "j/*")]).await;
+    let takeover = ann.jobs().update("j", spec("tally", "ann-in", "ann-out")).await;
+    assert_says(&refusal(takeover, TopicDenied), "read topic \"payroll\"");
+}
+
+#[tokio::test]
+async fn neither_a_job_nor_sql_can_take_the_name_of_a_coordinators_topic() {
+    let cluster = Cluster::start(1).await;
+    let client = cluster.client();
+    create(&client, "in", 1).await;
+    refusal(client.admin().create_topic("__groups").await, InvalidName);
+    refusal(client.jobs().submit("j", spec("tally", "in", "__transactions")).await, InvalidName);
+    refusal(sql(&client, "CREATE STREAM s (a TEXT) WITH (topic = '__groups')").await, InvalidName);
+    assert_eq!(client.admin().list_topics().await.unwrap().len(), 1);
 }
 
 async fn sql(client: &Client, script: &str) -> logmill_client::Result<Vec<String>> {

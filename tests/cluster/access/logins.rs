@@ -1,6 +1,9 @@
 //! Turning logins on, wrong ones, and ending them.
 
+use std::time::Duration;
+
 use futures_util::{future::join_all, stream};
+use logmill_broker::{Node, NodeConfig, access::Password};
 use logmill_client::{
     ErrorCode::{self, Refused, Unauthenticated, Unavailable},
     NewUser,
@@ -8,12 +11,19 @@ use logmill_client::{
     ResourceKind::Topic,
     UserChanges,
 };
-use logmill_proto::v1::{ClusterStatus, LogInRequest, LogInResponse, ProduceRequest, ProduceResponse};
+use logmill_proto::v1::{
+    ClusterStatus, LogInRequest, LogInResponse, ProduceRequest, ProduceResponse,
+    sessions_client::SessionsClient,
+};
 use logmill_tests::{ADMIN_PASSWORD, Cluster, eventually, once};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
+use tonic::transport::Channel;
 
 use super::support::{PASSWORD, Wire, batch, code, user};
-use crate::jobs_support::{assert_says, create, refusal};
+use crate::{
+    client_support::within,
+    jobs_support::{assert_says, create, refusal},
+};
 
 #[tokio::test]
 async fn the_first_user_turns_logins_on_and_the_last_administrator_stays() {
@@ -53,12 +63,75 @@ async fn a_node_that_missed_the_first_user_does_not_open_up() {
     let status = async || wire.call::<_, ClusterStatus>("Admin/GetClusterStatus", ()).await;
     let status = eventually("node 3 listens", status).await;
     assert!(!status.writable && !format!("{status:?}").contains("secrets"), "{status:?}");
+    // These begin now, and have their messages only once the node knows better.
+    let late = ["Admin/GetClusterStatus", "Backup/RecoverCluster"].map(|method| {
+        let (wire, (go, message)) = (wire.clone(), oneshot::channel::<()>());
+        let message = stream::once(async { message.await.unwrap() });
+        (go, tokio::spawn(async move { code(wire.open::<_, ()>(method, message).await) }))
+    });
     let error = wire.ping().await.unwrap_err();
     assert!(error.code() == Unavailable && error.message.contains("cannot tell yet"), "{error}");
 
     cluster.restart(1);
     let decided = async || once(code(wire.ping().await), |code| *code != Some(Unavailable));
     assert_eq!(eventually("node 3 has heard", decided).await, Some(Unauthenticated));
+    for (go, outcome) in late {
+        go.send(()).unwrap();
+        assert_eq!(outcome.await.unwrap(), Some(Unauthenticated));
+    }
+}
+
+#[tokio::test]
+async fn a_token_ends_at_its_time_which_cannot_be_moved() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut config = NodeConfig::new(directory.path());
+    (config.listen, config.peer_listen) = ("127.0.0.1:0".into(), "127.0.0.1:0".into());
+    (config.access.admin_password, config.min_free_bytes) = (Some(Password::new(PASSWORD).unwrap()), 0);
+    let node = Node::start(config).await.unwrap();
+    let broker = node.broker();
+    let admin = eventually("admin is founded", async || broker.log_in("admin", PASSWORD).await).await;
+    let [ended, good] = [0, 3600].map(|seconds| admin.session_token(Duration::from_secs(seconds)).unwrap());
+    assert_eq!(broker.log_in_with_token(&good).await.unwrap().user(), Some("admin"));
+    let moved = format!("{}.{}", good.rsplit_once('.').unwrap().0, ended.rsplit_once('.').unwrap().1);
+    for token in [ended, moved] {
+        assert_eq!(code(broker.log_in_with_token(&token).await), Some(Unauthenticated));
+    }
+    node.stop().await;
+}
+
+/// Together they send twice the connection's window, which opens again only for bytes that the node has let go of.
+#[tokio::test]
+async fn logins_that_read_no_answer_cannot_leave_their_bytes_with_the_node() {
+    let cluster = Cluster::builder(1).admin().start().await;
+    let endpoint = Channel::from_shared(format!("http://{}", cluster.client_address(1))).unwrap();
+    let mut sessions = SessionsClient::new(endpoint.initial_stream_window_size(0).connect().await.unwrap());
+    let request =
+        |message: Vec<u8>| LogInRequest { mechanism: "SCRAM-SHA-256".into(), message: message.into() };
+    let mut open = Vec::new();
+    for _ in 0..16 {
+        let (requests, mut queued) = mpsc::channel(1);
+        requests.try_send(request(b"n,,n=ann,r=x".into())).unwrap();
+        open.push(
+            within(sessions.log_in(stream::poll_fn(move |context| queued.poll_recv(context)))).await.unwrap(),
+        );
+        for _ in 0..16 {
+            // The node may end the call instead.
+            drop(within(requests.send(request(vec![0; 256 << 10]))).await);
+        }
+    }
+}
+
+#[tokio::test]
+async fn strangers_cannot_use_up_the_calls_of_users() {
+    let cluster = Cluster::builder(1).admin().flags(&["--max-calls", "3"]).start().await;
+    let wire = Wire::to(&cluster, 1);
+    let watch = async || wire.open::<_, ()>("grpc.health.v1.Health/Watch", stream::iter([()])).await;
+    let mut open = Vec::new();
+    for _ in 0..3 {
+        open.push(eventually("a call is taken", &watch).await);
+    }
+    assert_eq!(code(watch().await), Some(ErrorCode::Overloaded));
+    wire.basic("admin", ADMIN_PASSWORD).ping().await.unwrap();
 }
 
 #[tokio::test]

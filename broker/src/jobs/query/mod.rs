@@ -11,8 +11,8 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use logmill_proto::v1::{
-    Error, ErrorCode, GetRowRequest, GetRowResponse, Row, RowFilter, RowKey, StoreDescription, TableName,
-    row_key::Form,
+    Error, ErrorCode, GetRowRequest, GetRowResponse, Operation, Row, RowFilter, RowKey, StoreDescription,
+    TableName, row_key::Form,
 };
 use logmill_streams::runtime::{KeyCheck, Query, StoreId, StoreKind, StorePlan};
 
@@ -57,7 +57,11 @@ impl Layout {
         let global = || job.plan.globals.iter().find(|global| global.store.name == name.store);
         let (stage, store, topic) = match (job.plan.store(&name.store), global()) {
             (Some((stage, store)), _) => (Some(stage), store, &stage.changelog),
-            (None, Some(global)) => (None, &global.store, &global.topic),
+            (None, Some(global)) => {
+                // It follows its topic even while the job has failed.
+                job.check_owner_may(metadata, Operation::Read, &global.topic)?;
+                (None, &global.store, &global.topic)
+            }
             (None, None) => {
                 let stores = job
                     .plan
@@ -114,7 +118,7 @@ impl Table {
         PartitionId { topic: self.layout.topic, index }
     }
 
-    /// Fails once the store has been deleted, dropped or emptied.
+    /// Fails once the store has been deleted, dropped or emptied, or shows a topic that its job may not read.
     fn check_exists(&self) -> Result<(), Error> {
         let now = Layout::find(&self.node.metadata(), &self.name)?;
         if (now.topic, now.store.id) == (self.layout.topic, self.layout.store.id) {

@@ -50,6 +50,8 @@ async fn follow(scan: &Scan, part: &Part, sink: &RowSink) -> Result<(), Error> {
             peer::read(&table.node, partition, cursor).await
         };
         let read = peer::persist(&table.node, read).await?;
+        // A right may have gone while the read waited.
+        table.check_exists()?;
         if read.dropped_tombstone.1 >= cursor.offset || read.start_offset > cursor.offset {
             let message = "the subscriber fell behind deletions that the log has dropped; subscribe again";
             return Err(Error::new(ErrorCode::OffsetOutOfRange, message));
