@@ -8,10 +8,11 @@ x-environment: &environment
   LOGMILL_PEERS: 1=logmill-1,2=logmill-2,3=logmill-3
   LOGMILL_TLS_CERT: /run/secrets/node.pem
   LOGMILL_TLS_KEY: /run/secrets/node.key
-  LOGMILL_TLS_CA: /run/secrets/ca.pem
+  LOGMILL_PEER_CA: /run/secrets/ca.pem
   LOGMILL_ADMIN_PASSWORD_FILE: /run/secrets/admin-password
   # For the client commands of `docker compose exec`.
   LOGMILL_BROKER: logmill-1,logmill-2,logmill-3
+  LOGMILL_TLS_CA: /run/secrets/ca.pem
   LOGMILL_USER: admin
   LOGMILL_PASSWORD_FILE: /run/secrets/admin-password
 

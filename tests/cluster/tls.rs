@@ -301,6 +301,7 @@ async fn a_ready_token_stands_in_for_a_password() {
 fn a_clients_flags_are_not_taken_for_a_nodes() {
     for arguments in [
         "serve --tls --peers 2=localhost",
+        "serve --tls-ca ca.pem --peers 2=localhost",
         "--password-file password serve --peers 2=localhost",
         "dev --tls-ca ca.pem --port 0 --data-dir unused",
     ] {
@@ -321,6 +322,8 @@ fn a_listener_outside_loopback_needs_authentication_or_the_flag() {
     let serve = |flag: &str, more: &str| {
         let named = "--advertise localhost:1 --advertise-peer localhost:2 --advertise-kafka localhost:3";
         let mut serve = logmill(&format!("serve {named} {flag} 0.0.0.0:{port} {more}"));
+        // A client's variable, which must mean nothing to a node.
+        serve.env("LOGMILL_TLS_CA", "company.pem");
         serve.envs([("LOGMILL_LISTEN", ":0"), ("LOGMILL_PEER_LISTEN", ":0")]).current_dir(&directory).run()
     };
     let (logins, certificates) = ("--admin-password-file password", "--tls-cert node.pem --tls-key node.key");

@@ -149,7 +149,7 @@ impl Cluster {
         if self.authority.is_some() {
             let (certificate, key) = self.certificate_files(id);
             serve.env("LOGMILL_TLS_CERT", certificate).env("LOGMILL_TLS_KEY", key);
-            serve.env("LOGMILL_TLS_CA", self.ca_file());
+            serve.env("LOGMILL_PEER_CA", self.ca_file());
         }
         if self.has_admin {
             serve.env("LOGMILL_ADMIN_PASSWORD_FILE", self.admin_password_file());

@@ -84,11 +84,10 @@ impl Security {
 pub(crate) fn check_not_for_nodes(matches: &ArgMatches) -> Result {
     let Some((command @ ("serve" | "dev" | "demo"), matches)) = matches.subcommand() else { return Ok(()) };
     let is_given = |id: &str| matches.value_source(id) == Some(ValueSource::CommandLine);
-    let own_flag = (command != "serve").then_some("tls_ca");
-    if ["tls", "login_user", "login_password_file", "token_file"].into_iter().chain(own_flag).any(is_given) {
+    if ["tls", "tls_ca", "login_user", "login_password_file", "token_file"].into_iter().any(is_given) {
         return Err(Failure::usage(format_args!(
-            "a client's flags for TLS and logins do not protect the nodes of `{command}`; give `serve` --tls-cert and \
-             --tls-key for TLS, and --admin-password-file for logins"
+            "a client's flags for TLS and logins do not protect the nodes of `{command}`; give `serve` --tls-cert, \
+             --tls-key and --peer-ca for TLS, and --admin-password-file for logins"
         )));
     }
     Ok(())

@@ -76,7 +76,7 @@ impl fmt::Display for Refusal {
             Self::NeedsTls(port) => {
                 let step = match port {
                     Port::Clients => "connect with --tls or --tls-ca",
-                    Port::Peers => "give every node --tls-cert, --tls-key and --tls-ca",
+                    Port::Peers => "give every node --tls-cert, --tls-key and --peer-ca",
                     Port::Kafka => "set security.protocol to SSL or SASL_SSL",
                     Port::Http => "use https://",
                 };

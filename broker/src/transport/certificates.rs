@@ -33,7 +33,7 @@ impl Contents {
         Ok(Self {
             certificate: read(&files.certificate, "--tls-cert")?,
             key: read(&files.key, "--tls-key")?,
-            authorities: files.authorities.as_deref().map(|path| read(path, "--tls-ca")).transpose()?,
+            authorities: files.authorities.as_deref().map(|path| read(path, "--peer-ca")).transpose()?,
         })
     }
 }
@@ -72,7 +72,7 @@ impl Certificates {
 
         let mut authorities = certificate.clone();
         if let Some((path, pem)) = files.authorities.as_ref().zip(source.authorities.as_ref()) {
-            authorities = format!("{} (--tls-ca)", path.display());
+            authorities = format!("{} (--peer-ca)", path.display());
             known.extend(certificates_in(pem, &authorities)?);
         }
         let has_authorities = known.len() > 1;

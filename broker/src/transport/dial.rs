@@ -33,10 +33,10 @@ async fn dial(tls: &Tls, address: &str) -> io::Result<TlsStream<TcpStream>> {
     timeout(GREETING_TIMEOUT, handshake).await?.map_err(|error| {
         let problem = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
             Some(rustls::Error::InvalidMessage(_)) => {
-                "it does not speak TLS; give every node --tls-cert, --tls-key and --tls-ca".to_owned()
+                "it does not speak TLS; give every node --tls-cert, --tls-key and --peer-ca".to_owned()
             }
             Some(rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer)) => {
-                "its certificate is from an unknown authority; give every node the same --tls-ca".to_owned()
+                "its certificate is from an unknown authority; give every node the same --peer-ca".to_owned()
             }
             Some(other) => format!("its TLS handshake failed: {other}"),
             None => return error,

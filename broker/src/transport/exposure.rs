@@ -43,7 +43,7 @@ impl NodeConfig {
         }
         Err(NodeError::Config(format!(
             "{address} (--peer-listen) is not a loopback address, so anybody who reaches it could act as a node; \
-             require certificates with --tls-cert, --tls-key and --tls-ca, keep a lone node's --peer-listen on \
+             require certificates with --tls-cert, --tls-key and --peer-ca, keep a lone node's --peer-listen on \
              127.0.0.1, or accept that with --insecure"
         )))
     }

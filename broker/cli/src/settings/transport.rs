@@ -17,7 +17,7 @@ pub(crate) struct TransportSettings {
     tls_key: Option<PathBuf>,
     /// The authorities that sign the nodes' certificates. Whoever has such a certificate counts as a node
     #[arg(long, value_name = "FILE", help_heading = "Security")]
-    tls_ca: Option<PathBuf>,
+    peer_ca: Option<PathBuf>,
     /// Listen outside loopback even without logins, or without certificates between nodes
     #[arg(long, help_heading = "Security")]
     insecure: bool,
@@ -34,7 +34,7 @@ impl TransportSettings {
     pub fn config(&self) -> Result<TransportConfig> {
         let mut config = TransportConfig::default();
         // Not left to clap, whose rules do not cover the values of a settings file.
-        config.tls = match (&self.tls_cert, &self.tls_key, &self.tls_ca) {
+        config.tls = match (&self.tls_cert, &self.tls_key, &self.peer_ca) {
             (None, None, None) => None,
             (Some(certificate), Some(key), authorities) => {
                 let mut files = TlsFiles::new(certificate, key);
@@ -43,8 +43,8 @@ impl TransportSettings {
             }
             _ => {
                 return Err(Failure::usage(
-                    "TLS needs both --tls-cert and --tls-key; give them, or leave out every --tls-* flag and \
-                     LOGMILL_TLS_* variable",
+                    "TLS needs both --tls-cert and --tls-key; give them, or leave out those flags, --peer-ca \
+                     and their variables",
                 ));
             }
         };

@@ -12,7 +12,7 @@ def secure_flags(world):
                "-keyout", "node.key", "-out", "node.pem"])
     (world.directory / "admin-password").write_text(ADMIN_PASSWORD + "\n")
     return {
-        "serve_flags": ["--tls-cert", "node.pem", "--tls-key", "node.key", "--tls-ca", "ca.pem",
+        "serve_flags": ["--tls-cert", "node.pem", "--tls-key", "node.key", "--peer-ca", "ca.pem",
                         "--admin-password-file", "admin-password"],
         "client_flags": ["--tls-ca", "ca.pem", "--user", "admin", "--password-file", "admin-password"],
     }
