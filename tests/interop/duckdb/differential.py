@@ -32,8 +32,10 @@ def run(world, tally, seed):
             cluster.logmill("job", "wait", f"q{n}")
             expected = duck.execute(theirs or sql).fetchall()
             tally.same(f"seed {seed}, round {round}, the job {sql}", query(cluster, f"SELECT * FROM q{n}"), expected)
-            if round == ROUNDS - 1 and not theirs and " JOIN " not in sql and " UNION " not in sql:
+            if round == ROUNDS - 1 and not theirs:
                 tally.same(f"seed {seed}, the query {sql}", query(cluster, sql), expected)
+    for sql in Generator(random).joins_of_queries():
+        tally.same(f"seed {seed}, the query {sql}", query(cluster, sql), duck.execute(sql).fetchall())
 
 
 def nullable(random, values):

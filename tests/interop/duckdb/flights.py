@@ -54,14 +54,21 @@ def run(world, tally):
         cluster.create_topic(topic, 3)
     cluster.logmill("produce", "airlines", airlines, "--format", "csv", "--key-field", "carrier")
     cluster.logmill("sql", STATEMENTS)
-    following = world.spawn("follow", cluster.command("sql", "--json", "SELECT * FROM delays EMIT CHANGES", through=2))
+
+    def follow(node):
+        command = cluster.command("sql", "--json", "SELECT * FROM delays EMIT CHANGES", through=node)
+        return world.spawn(f"follow-{node}", command)
+
+    before = follow(2)
     cluster.logmill("produce", "flights", "0.json", "--format", "jsonl")
 
     # The kill comes once there is output, and with the second half still to be processed.
-    until("the continuing query shows a row", following.lines, [following])
+    until("the continuing query shows a row", before.lines, [before])
     producer = world.spawn("produce", cluster.command("produce", "flights", "1.json", "--format", "jsonl"))
     cluster.kill(1)
+    after = follow(3)
     cluster.await_failover()
+    until("the query that began after the kill shows a row", after.lines, [after])
     assert producer.wait() == 0
     cluster.restart(1)
 
@@ -75,8 +82,14 @@ def run(world, tally):
     tally.same("one key", query(cluster, "SELECT * FROM delays WHERE carrier = 'UA'"),
                duck.execute(f"{DELAYS} HAVING carrier = 'UA'").fetchall())
 
-    def followed():
+    named = "SELECT name, n FROM {} d JOIN airlines USING (carrier)"
+    tally.same("a join", query(cluster, named.format("delays")),
+               duck.execute(named.format("(SELECT carrier, count(*) AS n FROM flights GROUP BY 1)")).fetchall())
+
+    def followed(following):
         latest = {row["carrier"]: list(row.values()) for row in map(json.loads, following.lines())}
         return sum(row[1] for row in latest.values()) >= 336_776 and latest.values()
 
-    tally.same("EMIT CHANGES", until("every change is shown", followed, [following]), duck.execute(DELAYS).fetchall())
+    for when, following in [("before", before), ("after", after)]:
+        shown = until("every change is shown", lambda: followed(following), [following])
+        tally.same(f"EMIT CHANGES from {when} the kill", shown, duck.execute(DELAYS).fetchall())

@@ -62,7 +62,7 @@ class Generator:
         for kind, source in [("TABLE", "items"), ("STREAM", "events")]:
             yield kind, f"SELECT id, {self.columns(25)} FROM {source} {self.where()}", None
             yield kind, f"SELECT id, tag FROM {source}, UNNEST(tags) AS u(tag) {self.where()}", None
-            yield kind, f"SELECT n AS v FROM {source} {self.where()} UNION ALL SELECT owner FROM {source} {self.where()}", None
+            yield kind, " UNION ALL ".join(f"SELECT {v} AS v FROM {source} {self.where()}" for v in ["n", "owner", "d"]), None
             yield "TABLE", f"SELECT {self.key()} AS k, {self.aggregates()} FROM {source} {self.where()} GROUP BY 1", None
             yield "TABLE", (f"SELECT {self.key()} AS k, {self.key()} AS j, {self.aggregates()} FROM {source} "
                             f"GROUP BY 1, 2 HAVING count(*) % 3 <> {pick([0, 1, 2])}"), None
@@ -84,6 +84,13 @@ class Generator:
         yield "STREAM", (f"SELECT a.id, b.id AS other FROM events a JOIN events b ON a.g = b.g AND a.n < b.n AND b.ts "
                          f"{pick(['>', '>='])} a.ts - INTERVAL '{pick([5, 20])} minutes' AND b.ts {pick(['<', '<='])} a.ts"), None
         yield from self.windows()
+
+    def joins_of_queries(self):
+        """Those that only a query can do."""
+        for side in ["", "LEFT", "RIGHT", "FULL"]:
+            left, right = (self.random.choice(["items", "events"]) for _ in range(2))
+            keyed = lambda source: f"(SELECT id, n, {self.fill('{w}', 1)} % 7 AS k FROM {source} {self.where()})"
+            yield f"SELECT a.id, b.id AS other FROM {keyed(left)} a {side} JOIN {keyed(right)} b ON a.k = b.k AND a.n < b.n"
 
     def windows(self):
         minutes = self.random.choice([20, 45, 120])
