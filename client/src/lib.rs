@@ -47,7 +47,8 @@ pub mod handshakes {
 }
 
 pub use admin::{
-    Admin, GroupDetails, GroupLag, MemberDetails, NewTopic, NewUser, Right, TopicChanges, UserChanges,
+    Admin, BackupStream, GroupDetails, GroupLag, MemberDetails, NewTopic, NewUser, Right, TopicChanges,
+    UserChanges,
 };
 pub use bytes::Bytes;
 pub use client::{Client, ClientBuilder};
@@ -56,9 +57,9 @@ pub use consumer::{
 };
 pub use error::{Error, ErrorKind, Result};
 pub use logmill_proto::v1::{
-    Acl, ClusterStatus, ErrorCode, GroupState, NodeStatus, Operation, PartitionMetadata, RemoveNodeResponse,
-    ResourceKind, TopicDescription, TopicMetadata, TopicSetting, TransactionDescription, TransactionState,
-    UserDescription,
+    Acl, BrokenJob, ClusterStatus, ErrorCode, GroupState, NodeStatus, Operation, PartitionMetadata,
+    RecoverClusterResponse, RecoveredPartition, RemoveNodeResponse, ResourceKind, RestoreBackupResponse,
+    TopicDescription, TopicMetadata, TopicSetting, TransactionDescription, TransactionState, UserDescription,
 };
 pub use logmill_record::{
     Compression, Encoded, Format, Header, HeaderRef, Headers, Json, RecordRef, Serde, SerdeError,

@@ -6,6 +6,7 @@
 //! - [`Log`] is the single writer. It hands out slow work as a [`SyncJob`] or a [`CleanJob`].
 //! - [`LogReader`] reads from any thread, lending bytes straight from memory-mapped segments.
 //! - [`SnapshotSource`] and [`SnapshotSink`] copy one log over another.
+//! - [`inspect`] reads a log that is not open, past any damage.
 //! - [`Fs`] is the only way to files, so that a simulated disk can stand in (feature `sim`).
 //!
 //! ```
@@ -51,4 +52,5 @@ pub use fs::SimFs;
 pub use fs::{File, Fs, Map, OsFs, create_dir_all};
 pub use log::{Log, LogConfig, Recovered, SyncJob, Synced};
 pub use reader::{LogReader, SegmentInfo};
+pub use segment::{Finding, inspect};
 pub use snapshot::{SnapshotSink, SnapshotSource, StagedLog};

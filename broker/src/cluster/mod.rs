@@ -12,7 +12,9 @@ mod members;
 mod metadata;
 mod module;
 mod placement;
+mod recover;
 mod relation;
+mod restore;
 #[cfg(feature = "sim")]
 pub(crate) mod sim;
 mod topic_config;
@@ -28,5 +30,6 @@ pub(crate) use self::{
     metadata::{Metadata, NodeRecord, Placement, Topic, TopicKind},
     module::Module,
     relation::RelationRecord,
+    restore::RestorePlan,
     topic_config::TopicConfig,
 };

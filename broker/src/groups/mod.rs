@@ -9,6 +9,7 @@ mod member;
 mod membership;
 mod offsets;
 mod parked;
+mod pending;
 mod positions;
 mod records;
 #[cfg(feature = "sim")]
@@ -19,5 +20,6 @@ mod tests;
 pub(crate) use self::{
     machine::Groups,
     parked::Parked,
+    pending::pending_offsets,
     positions::{GroupPositions, group_positions},
 };

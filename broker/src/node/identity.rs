@@ -9,7 +9,7 @@ use std::{
     sync::Arc,
 };
 
-use logmill_storage::{Fs, create_dir_all, read_small_file, write_small_file};
+use logmill_storage::{Fs, StorageError, create_dir_all, read_small_file, write_small_file};
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 
@@ -40,6 +40,9 @@ pub(crate) struct Identity {
     pub created_through: u64,
     /// Replicas that lost data, and must never run again.
     pub lost: BTreeSet<ReplicaId>,
+    /// Disks that a recovery gave up for lost. If this one is among them, it never runs again.
+    #[serde(default)]
+    pub banned: BTreeSet<DiskId>,
 }
 
 pub(crate) struct IdentityFile(Arc<Shared>);
@@ -55,6 +58,17 @@ fn unusable(dir: &Path, error: &dyn std::error::Error) -> NodeError {
     NodeError::DataDir { dir: dir.to_owned(), cause: with_causes(error) }
 }
 
+impl Identity {
+    /// The identity in a data directory, if it has one.
+    pub fn read(fs: &dyn Fs, dir: &Path) -> Result<Option<Self>, StorageError> {
+        let path = dir.join("node");
+        let json = read_small_file(fs, &path, MAGIC, VERSION)?;
+        let unreadable =
+            |error| StorageError::Io { action: "read", path, error: std::io::Error::from(error) };
+        json.map(|json| serde_json::from_slice(&json).map_err(unreadable)).transpose()
+    }
+}
+
 impl IdentityFile {
     /// Locks the directory, for as long as the returned file is open, and reads or makes its identity.
     pub fn open(fs: Arc<dyn Fs>, dir: &Path, id: NodeId, has_peers: bool) -> Result<(Self, File), NodeError> {
@@ -65,15 +79,15 @@ impl IdentityFile {
             TryLockError::Error(error) => unusable(dir, &error),
         })?;
 
-        let saved = match read_small_file(&*fs, &dir.join("node"), MAGIC, VERSION) {
+        let saved = match Identity::read(&*fs, dir) {
             Err(error) if error.is_damaged() => None,
             read => read.map_err(|error| unusable(dir, &error))?,
         };
         let identity = match saved {
-            Some(json) => serde_json::from_slice(&json).map_err(|error| unusable(dir, &error))?,
+            Some(identity) => identity,
             None => {
                 set_logs_aside(dir, has_peers)?;
-                let (founders, peers, lost) = Default::default();
+                let (founders, peers, lost, banned) = Default::default();
                 let disk = DiskId(random_id());
                 let new = Identity {
                     node: id,
@@ -84,6 +98,7 @@ impl IdentityFile {
                     controller: None,
                     created_through: 0,
                     lost,
+                    banned,
                 };
                 save(&*fs, dir, &new)?;
                 new
@@ -91,6 +106,9 @@ impl IdentityFile {
         };
         if identity.node != id {
             return Err(NodeError::OtherNode { dir: dir.to_owned(), owner: identity.node, id });
+        }
+        if identity.banned.contains(&identity.disk) {
+            return Err(NodeError::Removed(id));
         }
         let current = RwLock::new(Arc::new(identity));
         Ok((Self(Arc::new(Shared { fs, dir: dir.to_owned(), current, writing: Mutex::new(()) })), lock))

@@ -98,7 +98,8 @@ async fn lead(
     now: i64,
 ) {
     let view = local.view();
-    let before_offset = expired_before(config, segments, now).min(view.stable_offset);
+    let before_offset =
+        expired_before(config, segments, now, metadata.cluster.restored_at).min(view.stable_offset);
     // A refusal means that leadership has moved, and the next leader does the same.
     if before_offset > view.start_offset {
         let _ = timeout(Duration::from_secs(1), local.propose(Proposal::Trim { before_offset })).await;
@@ -107,13 +108,13 @@ async fn lead(
     drop(deleted.map(|job| local.propose(Proposal::ForgetJob(job))));
 }
 
-/// The offset before which retention lets whole segments go.
-fn expired_before(config: &TopicConfig, segments: &[SegmentInfo], now: i64) -> i64 {
+/// The offset before which retention lets whole segments go. An old backup is not deleted as it is restored.
+fn expired_before(config: &TopicConfig, segments: &[SegmentInfo], now: i64, restored_at: i64) -> i64 {
     let mut remaining: u64 = segments.iter().map(|segment| segment.bytes).sum();
     let expired = |segment: &&SegmentInfo| {
         remaining -= segment.bytes;
-        let too_old =
-            config.retention_ms.is_some_and(|most| now.saturating_sub(segment.last_append_time) > most);
+        let age = now.saturating_sub(segment.last_append_time.max(restored_at));
+        let too_old = config.retention_ms.is_some_and(|most| age > most);
         let too_much = segment.sealed && config.retention_bytes.is_some_and(|most| remaining >= most);
         too_old || too_much || segment.base_offset == segment.next_offset
     };

@@ -133,7 +133,6 @@ impl Node {
             access,
             transport,
             metrics: Default::default(),
-            backups: Default::default(),
             unacknowledged: Arc::new(Semaphore::new(MAX_UNACKNOWLEDGED_BYTES)),
             edit_turn: Default::default(),
             shutdown: Default::default(),

@@ -21,6 +21,10 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 pub use self::janitor::compaction_verdict;
 pub use self::lifecycle::{Listeners, Node};
 use self::{health::Health, identity::IdentityFile, replicas::Replicas};
+pub(crate) use self::{
+    identity::Identity,
+    replicas::{PARTITIONS_DIR, parse_replica_dir},
+};
 use crate::{
     NodeConfig, NodeError,
     cluster::{Metadata, NodeRecord},
@@ -52,7 +56,6 @@ pub(crate) struct NodeState {
     pub access: crate::access::Access,
     pub transport: crate::transport::Transport,
     pub metrics: crate::metrics::Metrics,
-    pub backups: crate::backup::Backups,
     pub unacknowledged: Arc<Semaphore>,
     /// This node's edits of the metadata go one at a time, since they would only conflict.
     pub edit_turn: tokio::sync::Mutex<()>,

@@ -4,9 +4,12 @@
 //! |-------------|---------------------------|------------------------------------------------------------|
 //! | yes         | yes                       | Run it                                                     |
 //! | yes         | never created             | Create it, record that, and run it                         |
+//! | yes         | staged by a restore       | Move it into place, record that, and run it                |
 //! | yes         | missing or damaged        | Ask for a successor under a new id; keep what is there     |
 //! | no longer   | yes                       | Close and delete it                                        |
 //! | not yet     | yes                       | Wait: this node's metadata is older than its disk          |
+
+mod held;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -23,7 +26,7 @@ use tokio::sync::{Notify, watch};
 
 use super::{NodeState, random_id};
 use crate::{
-    NodeError,
+    NodeError, backup,
     cluster::{Metadata, Placement, TopicConfig, TopicKind},
     error::{blocking, with_causes},
     ids::{PartitionId, ReplicaId, TopicId},
@@ -31,7 +34,7 @@ use crate::{
     replica::{Failure, Recovery, Target},
 };
 
-pub(super) const PARTITIONS_DIR: &str = "partitions";
+pub(crate) const PARTITIONS_DIR: &str = "partitions";
 const PARALLEL_DISK_JOBS: usize = 8;
 const RETRY_EVERY: Duration = Duration::from_secs(1);
 const REOPEN_AFTER: Duration = Duration::from_secs(3);
@@ -45,6 +48,8 @@ pub(super) struct Replicas {
     /// The version of the metadata that the replicas last matched in full.
     matched: watch::Sender<i64>,
     wake: Notify,
+    /// Held while replicas are opened or removed.
+    turn: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
@@ -60,6 +65,8 @@ struct Wanted {
     partition: PartitionId,
     settings: (Target, LogConfig),
     founders: Vec<ReplicaId>,
+    /// The restore whose log it starts from, if it is a founder.
+    restored: Option<u64>,
     ready: bool,
     retiring: bool,
 }
@@ -153,7 +160,17 @@ impl NodeState {
     }
 }
 
+/// The partition and the replica's serial in a name that [`NodeState::replica_dir`] gave.
+pub(crate) fn parse_replica_dir(name: &str) -> Option<(PartitionId, u64)> {
+    let [topic, index, serial] = name.split('-').collect::<Vec<_>>()[..] else { return None };
+    Some((
+        PartitionId { topic: TopicId(topic.parse().ok()?), index: index.parse().ok()? },
+        serial.parse().ok()?,
+    ))
+}
+
 pub(super) async fn run(node: Arc<NodeState>) {
+    backup::await_good_standing(&node).await;
     let (fs, dir) = (node.fs.clone(), node.config.data_dir.join(PARTITIONS_DIR));
     let names = match blocking(move || Log::list(&*fs, dir)).await {
         Ok(Ok(names)) => names,
@@ -164,22 +181,28 @@ pub(super) async fn run(node: Arc<NodeState>) {
         Err(_) => return,
     };
     let parse = |name: &String| {
-        let [topic, index, serial] = name.split('-').collect::<Vec<_>>()[..] else { return None };
-        let partition = PartitionId { topic: TopicId(topic.parse().ok()?), index: index.parse().ok()? };
-        Some((ReplicaId::new(node.id, serial.parse().ok()?), partition))
+        parse_replica_dir(name).map(|(partition, serial)| (ReplicaId::new(node.id, serial), partition))
     };
     let mut keeper = Keeper {
         node: node.clone(),
         on_disk: names.iter().filter_map(parse).collect(),
         settings: HashMap::default(),
     };
-    let mut versions = node.watch_metadata();
+    let (mut versions, mut tidied) = (node.watch_metadata(), None);
     loop {
         let metadata = versions.borrow_and_update().clone();
+        let turn = node.replicas.turn.lock().await;
         let outcome = keeper.reconcile(&metadata).await;
         match &outcome {
             Ok(()) => drop(node.replicas.matched.send_replace(metadata.version)),
             Err(error) => tracing::warn!("{error}"),
+        }
+        drop(turn);
+        // A restore that comes and goes between two rounds has still given out ids.
+        let restores = Some((metadata.cluster.restoring, metadata.cluster.last_id));
+        if outcome.is_ok() && std::mem::replace(&mut tidied, restores) != restores {
+            let own = node.clone();
+            drop(blocking(move || backup::remove_leftovers(&*own.fs, &own.config.data_dir, &metadata)).await);
         }
         let unfinished = outcome.is_err() || !node.replicas.failed.lock().is_empty();
         tokio::select! {
@@ -194,6 +217,7 @@ pub(super) async fn run(node: Arc<NodeState>) {
 pub(super) async fn heal(node: Arc<NodeState>) {
     loop {
         tokio::time::sleep(RETRY_EVERY / 4).await;
+        backup::end_overtaken_restore(&node).await;
         let metadata = node.metadata();
         let can_heal =
             |(replica, (partition, failure, _)): (&ReplicaId, &(PartitionId, Failure, Instant))| {
@@ -276,6 +300,7 @@ impl Keeper {
                 partition,
                 settings: (placement.target(partition), config),
                 founders: placement.founders.clone(),
+                restored: placement.restored.filter(|_| placement.founders.contains(&id)),
                 ready: topic.is_none_or(|topic| topic.kind != TopicKind::Changelog),
                 retiring: placement.retiring.contains(&id),
             };
@@ -420,10 +445,24 @@ fn recover(
     let node = node.clone();
     let one = move |(id, replica): (ReplicaId, Wanted)| {
         let (fs, dir) = (node.fs.clone(), node.replica_dir(replica.partition, id));
-        let (config, founders) = (replica.settings.1, replica.founders.clone());
+        let (config, mut founders) = (replica.settings.1, replica.founders.clone());
+        let (node, restored) = (node.clone(), replica.restored.map(|restore| (restore, replica.partition)));
         let recovery = blocking(move || {
             if !create {
                 return Recovery::open(fs, &dir, config);
+            }
+            if let Some(restored) = restored {
+                match backup::adopt(&node, restored, &founders, &dir) {
+                    Ok(true) => return Recovery::open(fs, &dir, config),
+                    Ok(false) | Err(Failure::Lost(_)) => {}
+                    Err(failure) => return Err(failure),
+                }
+                // As a founder it would pass for a whole copy of an empty partition.
+                tracing::error!(
+                    "the restored log for {} is gone, so it is copied from another node",
+                    dir.display()
+                );
+                founders.clear();
             }
             Log::destroy(&*fs, &dir)?;
             Recovery::create(fs, &dir, config, id, &founders)

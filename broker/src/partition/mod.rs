@@ -1,6 +1,7 @@
 //! A running replica, as the rest of the node uses it. Reads go straight to the log from the caller's
 //! thread; everything else is a message to the Raft thread that owns the replica.
 
+mod gate;
 mod read;
 mod shard;
 
@@ -13,13 +14,13 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
 
 use self::shard::{Slot, SlotAddress};
 pub(crate) use self::{
+    gate::ClosedGate,
     read::{ReplayError, out_of_range},
     shard::{Reply, Shards},
 };
 use crate::{
     ids::{PartitionId, ReplicaId},
     metrics::{Traffic, Write},
-    node::now_ms,
     replica::{Appended, PartitionState, Proposal, Replica, View},
 };
 
@@ -31,6 +32,7 @@ pub(crate) struct Partition {
     /// Held while a snapshot is coming in.
     pub receiving: tokio::sync::Mutex<()>,
     pub traffic: Arc<Traffic>,
+    gate: Arc<gate::Gate>,
     slot: SlotAddress,
     view: watch::Receiver<View>,
     reader: LogReader,
@@ -91,12 +93,8 @@ impl Partition {
         proposal: Proposal,
         permit: Option<OwnedSemaphorePermit>,
     ) -> impl Future<Output = Result<Appended, Error>> + Send + use<> {
-        let write = Some(Write::of(&proposal));
-        self.request(
-            write,
-            permit,
-            Box::new(move |replica, reply| replica.propose(now_ms(), proposal, reply)),
-        )
+        let (write, gate) = (Some(Write::of(&proposal)), self.gate.clone());
+        self.request(write, permit, Box::new(move |replica, reply| gate.propose(replica, proposal, reply)))
     }
 
     /// Succeeds if a majority still takes this replica for the leader. The view then includes every write

@@ -1,5 +1,6 @@
 //! Managing topics, nodes, groups and users.
 
+mod backup;
 mod groups;
 mod topics;
 mod users;
@@ -9,6 +10,7 @@ use logmill_proto::v1::{
     TransactionDescription, admin_client::AdminClient, transactions_client::TransactionsClient,
 };
 
+pub use backup::BackupStream;
 pub use groups::{GroupDetails, GroupLag, MemberDetails};
 pub use topics::{NewTopic, TopicChanges};
 pub use users::{NewUser, Right, UserChanges};

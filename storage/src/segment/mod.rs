@@ -7,6 +7,7 @@
 
 mod batch;
 mod builder;
+mod inspect;
 mod recover;
 mod summary;
 mod writer;
@@ -18,6 +19,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 pub(crate) use self::builder::Builder;
+pub use self::inspect::{Finding, inspect};
 pub(crate) use self::recover::Tail;
 pub(crate) use self::summary::Summary;
 pub(crate) use self::writer::Writer;

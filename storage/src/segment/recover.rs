@@ -95,7 +95,7 @@ impl Tail {
     }
 }
 
-fn vouches_for(header: &FrameHeader) -> u64 {
+pub(super) fn vouches_for(header: &FrameHeader) -> u64 {
     match header.mark {
         Mark::Synced(index) => index,
         Mark::None | Mark::Cleaned(_) => 0,
@@ -107,7 +107,7 @@ fn pieces(range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
     range.step_by(PIECE_BYTES).map(move |start| start..end.min(start + PIECE_BYTES as u64))
 }
 
-fn len_without_trailing_zeros(mut bytes: &[u8]) -> usize {
+pub(super) fn len_without_trailing_zeros(mut bytes: &[u8]) -> usize {
     while let Some(rest) = bytes.strip_suffix(&[0; 512]) {
         bytes = rest;
     }

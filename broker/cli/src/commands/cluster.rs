@@ -31,6 +31,8 @@ pub(crate) enum Cluster {
         /// The node's id
         id: u32,
     },
+    /// Go on after half or more of some partition's replicas are lost for good. This may lose records
+    Recover(super::recover::Recover),
 }
 
 impl Cluster {
@@ -43,12 +45,17 @@ impl Cluster {
                 require(&status, wait_healthy, client.timeout())
             }
             Self::RemoveNode { id } => remove_node(&client, id, connection.explicit_timeout()).await,
+            Self::Recover(recover) => recover.run(&client).await,
         }
     }
 }
 
 pub(crate) async fn await_healthy(client: &Client) -> Result {
     require(&await_status(client, true).await?, true, client.timeout())
+}
+
+pub(super) async fn await_writable(client: &Client) -> Result {
+    require(&await_status(client, false).await?, false, client.timeout())
 }
 
 /// The first status that is good enough, or the last one before the timeout.

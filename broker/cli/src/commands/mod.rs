@@ -15,6 +15,7 @@ mod job_report;
 mod log;
 mod mirror;
 mod produce;
+mod recover;
 mod serve;
 mod sql;
 mod table;
@@ -54,7 +55,7 @@ enum Command {
     Dev(dev::Dev),
     /// Count words on three nodes, kill one half-way, and check every count
     Demo(demo::Demo),
-    /// See how the cluster is, and remove nodes
+    /// See how the cluster is, remove nodes, and recover
     #[command(subcommand)]
     Cluster(cluster::Cluster),
     /// Manage topics
