@@ -110,6 +110,10 @@ impl Lead {
         self.orders < self.summary.orders && !planted::is_on(Bug::RunOldOrders)
     }
 
+    pub fn recorded_orders(&self) -> u64 {
+        self.summary.orders
+    }
+
     pub fn start_task(
         &mut self,
         owner: u64,

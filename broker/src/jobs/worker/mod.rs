@@ -39,7 +39,7 @@ use logmill_streams::runtime::JobCode;
 
 pub use self::{
     assignment::{Assignment, Mode, TaskSpec},
-    formats::{Summary, read_change_key},
+    formats::{Summary, read_change_key, read_outbox},
     global::{GLOBAL_ROWS, GlobalTable},
     io::{Answer, Next, Now, Request, Surroundings, Ticket},
     lead::Barrier,
@@ -74,6 +74,8 @@ pub struct Worker {
     /// A term in which a commit's fate is unknown, so that no task may start from the commit before.
     spent_term: u64,
     failed_run: u64,
+    /// The rank of orders that were found in the changelog, and that this node had not heard.
+    awaited_orders: u64,
     /// Numbers each leadership and each task.
     owners: u64,
     resume_at: i64,
@@ -100,6 +102,7 @@ impl Worker {
             lead: None,
             spent_term: 0,
             failed_run: 0,
+            awaited_orders: 0,
             owners: 0,
             resume_at: i64::MIN,
             checkpoint_at: i64::MIN,
@@ -217,6 +220,7 @@ impl Worker {
 
         let Some(ending) = ending else {
             if lead.has_old_orders() {
+                self.awaited_orders = lead.recorded_orders();
                 self.report(
                     "the task waits until this node hears the controller's last change to the job".into(),
                 );
@@ -319,9 +323,10 @@ impl Worker {
         std::mem::take(&mut self.requests)
     }
 
-    /// Whether the store is close enough to the end of the changelog for its replica to lead.
+    /// Whether the store is close enough to the end of the changelog for its replica to lead, and the node
+    /// is not known to lack the job's latest orders.
     pub fn is_current(&self) -> bool {
-        self.is_current
+        self.is_current && self.assignment.rank() >= self.awaited_orders
     }
 
     /// Whether there is a task.
