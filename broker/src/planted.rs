@@ -22,8 +22,6 @@ pub enum Bug {
     CommitFromAnyMember,
     /// A replica that has left its target is deleted without waiting for the group to move on.
     RetireAtOnce,
-    /// A group counts as having reached its target when it has those members, though only from before.
-    SettleOnOldMembers,
     /// A leader confirms a read without asking a majority.
     StaleLeaderAnswers,
     /// Compaction drops tombstones that a job has yet to read.

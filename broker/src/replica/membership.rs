@@ -2,10 +2,7 @@
 
 use raft::eraftpb::{ConfChange, ConfChangeType, ConfState};
 
-use crate::{
-    ids::ReplicaId,
-    planted::{self, Bug},
-};
+use crate::ids::ReplicaId;
 
 /// The members of a group. A `Membership` entry holds this struct in protobuf.
 #[derive(Clone, PartialEq, Eq, prost::Message)]
@@ -56,7 +53,7 @@ impl Membership {
     /// Whether the group has reached the target. Having its members is not enough: the target may have
     /// changed and changed back, and a leader that knows only the first change may still act on it.
     pub fn matches(&self, target: &Target) -> bool {
-        self.has_members_of(target) && (self.epoch >= target.epoch || planted::is_on(Bug::SettleOnOldMembers))
+        self.has_members_of(target) && self.epoch >= target.epoch
     }
 
     fn has_members_of(&self, target: &Target) -> bool {
@@ -64,6 +61,12 @@ impl Membership {
             have.len() == want.len() && want.iter().all(|id| have.contains(&id.0))
         };
         !self.removing && same(&self.voters, &target.voters) && same(&self.learners, &target.learners)
+    }
+
+    /// Whether Raft can take it: no member is 0 or listed twice, and learners have a voter.
+    pub(super) fn is_possible(&self) -> bool {
+        let mut seen = std::collections::BTreeSet::from([ReplicaId(0)]);
+        self.members().all(|id| seen.insert(id)) && (self.learners.is_empty() || !self.voters.is_empty())
     }
 
     pub(super) fn conf_state(&self) -> ConfState {

@@ -144,11 +144,23 @@ impl PartitionState {
 
     pub(crate) fn from_checkpoint(data: &[u8]) -> Result<Self, Failure> {
         match data.split_first() {
-            Some((&CHECKPOINT_VERSION, body)) => Self::decode(body)
-                .map_err(|error| Failure::Lost(format!("its checkpoint cannot be read: {error}"))),
+            Some((&CHECKPOINT_VERSION, body)) => match Self::decode(body) {
+                Ok(state) if state.is_possible() => Ok(state),
+                Ok(_) => Err(Failure::Lost("its checkpoint holds a state that no log leads to".into())),
+                Err(error) => Err(Failure::Lost(format!("its checkpoint cannot be read: {error}"))),
+            },
             Some((version, _)) => Err(Failure::Newer(format!("its checkpoint has format version {version}"))),
             None => Err(Failure::Lost("its checkpoint is empty".into())),
         }
+    }
+
+    /// Raft panics on some states that decode, and arithmetic overflows on others.
+    fn is_possible(&self) -> bool {
+        let transaction = self.producers.oldest_open().map(|(_, index)| index);
+        let mut open = transaction.into_iter().chain(self.open_run.map(|run| run.first_index));
+        self.index.max(self.term) < i64::MAX as u64
+            && open.all(|first| (1..=self.index).contains(&first))
+            && self.membership.is_possible()
     }
 
     /// The offset below which every transaction and every task's commit has ended.
@@ -232,7 +244,8 @@ impl PartitionState {
         match kind {
             EntryKind::NewTerm => {}
             EntryKind::Membership => {
-                self.membership = Membership::decode(&entry.payload[..]).map_err(|_| unreadable())?;
+                let membership = Membership::decode(&entry.payload[..]).ok();
+                self.membership = membership.filter(Membership::is_possible).ok_or_else(unreadable)?;
             }
             EntryKind::Records => {
                 let batch = batch()?;
