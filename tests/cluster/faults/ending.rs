@@ -1,7 +1,7 @@
 //! Reads what the cluster holds once the faults and the writers have stopped.
 
 use logmill_client::{Client, JobState, Position};
-use logmill_tests::{eventually, once, read_topic};
+use logmill_tests::{PATIENCE, eventually, once, read_topic};
 
 use super::{
     history::{Ending, Log, Rows, TableRead, Totals},
@@ -52,7 +52,10 @@ pub async fn finish_work(client: &Client) {
         }
     }
     for job in JOBS {
-        client.jobs().wait(job).await.unwrap();
+        match tokio::time::timeout(PATIENCE, client.jobs().wait(job)).await {
+            Ok(caught_up) => caught_up.unwrap(),
+            Err(_) => panic!("job {job} is stuck: {:?}", client.jobs().describe(job).await),
+        }
     }
     // A reader that compaction overtakes could see a value and miss its tombstone.
     client.admin().compact_topic(TABLE).await.unwrap();

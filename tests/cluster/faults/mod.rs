@@ -160,9 +160,13 @@ async fn inflict_faults(
         // Otherwise the next faults strike during the recovery.
         if rng.u8(..3) == 0 || is_last || round[0].destroys() {
             let healed = Instant::now();
-            load.wait_for_progress().await;
+            let last = load.wait_for_progress().await;
+            let served = healed.elapsed();
             nodes.wait_healthy().await;
-            note(format_args!("recovered in {:.1?}", healed.elapsed()));
+            note(format_args!(
+                "the last client ({last}) was served after {served:.1?}; healthy after {:.1?}",
+                healed.elapsed()
+            ));
             recoveries.push(healed.elapsed());
             samples.push(usage::measure(nodes.pid(SPARED), &nodes.data_dir(SPARED), &growing));
         } else {
@@ -189,7 +193,7 @@ async fn inflict_faults(
 
 /// Checks the history, and again with each of `rereads` down, so that other replicas answer.
 async fn judge(mut history: History, rows: &Rows, nodes: &mut Nodes, client: &Client, rereads: &[u32]) {
-    timeout(PATIENCE, ending::finish_work(client)).await.expect("the jobs never caught up");
+    ending::finish_work(client).await;
     for down in [None].into_iter().chain(rereads.iter().map(Some)) {
         if let Some(down) = down {
             nodes.wait_healthy().await;

@@ -24,7 +24,7 @@ pub const TOPIC: &str = "log";
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 pub const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(8);
 pub const RETRY_PAUSE: Duration = Duration::from_millis(150);
-const IDLE_PAUSE_MS: std::ops::Range<u64> = 300..1200;
+const IDLE_PAUSE_MS: std::ops::Range<u64> = 600..2400;
 const RUSH: Duration = Duration::from_millis(150);
 
 pub struct Workload {
@@ -105,17 +105,18 @@ impl Workload {
         *self.successes.borrow_mut().get_mut(client).expect("the client is enlisted") += 1;
     }
 
-    /// Waits until every client has succeeded once more.
-    pub async fn wait_for_progress(&self) {
-        let before = self.successes.borrow().clone();
+    /// Waits until every client has succeeded once more, and names the last.
+    pub async fn wait_for_progress(&self) -> &'static str {
+        let (before, mut last) = (self.successes.borrow().clone(), "");
         eventually("no client is stuck", async || {
             let now = self.successes.borrow();
-            once(
-                Vec::from_iter(before.keys().filter(|client| now[*client] == before[*client])),
-                Vec::is_empty,
-            )
+            let stuck: Vec<_> =
+                before.keys().copied().filter(|client| now[client] == before[client]).collect();
+            last = stuck.first().copied().unwrap_or(last);
+            once(stuck, Vec::is_empty)
         })
         .await;
+        last
     }
 
     pub fn begin_write(&self, writer: &'static str, key: u32, transaction: Option<usize>) -> Record {
