@@ -17,7 +17,7 @@ use crate::{
     world::{World, node_id, trace},
 };
 
-pub const CONTROLLER: usize = 0;
+const CONTROLLER: usize = 0;
 const FOUNDERS: usize = 3;
 /// A node that has been down for this long is dead, and its replicas are rebuilt elsewhere.
 const REBUILD_AFTER: u64 = 2000;
@@ -83,9 +83,6 @@ impl World {
                 }
             });
         }
-    }
-
-    pub fn add_operator(&mut self) {
         self.every(350, |world| {
             let node = world.rng.usize(..world.nodes.len());
             if world.is_stormy() && world.is_running(node) {
@@ -283,7 +280,7 @@ impl World {
 }
 
 /// One try at editing the newest metadata.
-pub async fn update<T>(node: usize, change: impl FnOnce(&mut World, &mut CatalogEdit) -> T) -> Option<T> {
+async fn update<T>(node: usize, change: impl FnOnce(&mut World, &mut CatalogEdit) -> T) -> Option<T> {
     let (caller, version) = (Caller::on(node), || world(|world| world.member(node).catalog.version()));
     let end = caller.confirm(CONTROLLER).await.ok()?.base_offset;
     for _ in (0..10).take_while(|_| version() < end) {

@@ -272,8 +272,8 @@ impl World {
 
     /// How long a verified write waits for its turn. Its transaction may end meanwhile.
     fn queueing(&mut self) -> u64 {
-        let longest = [150, 150, 150, 1500][self.rng.usize(..4)];
-        if self.misfortune(0.2) { self.rng.u64(..longest) } else { 0 }
+        let longest = if self.rng.u8(..12) == 0 { 1500 } else { 120 };
+        if self.misfortune(0.35) { self.rng.u64(..longest) } else { 0 }
     }
 }
 

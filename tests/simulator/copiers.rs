@@ -184,7 +184,7 @@ impl Copier {
         added.await?;
 
         let attempt = world(|world| world.ledger().begin(partition, offsets.clone()));
-        let (commit, is_hasty) = world(|world| (!world.misfortune(0.25), world.rng.bool()));
+        let (commit, is_hasty) = world(|world| (!world.misfortune(0.35), world.rng.u8(..4) > 0));
         let (batch, is_hasty) = (self.batch(&producer, attempt, offsets.clone()), is_hasty && !commit);
         let offset = GroupOffset {
             topic: SOURCE.to_owned(),

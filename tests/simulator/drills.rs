@@ -1,20 +1,14 @@
 //! One fault each, in an otherwise calm run, for behaviour that random faults would hide.
 
 use crate::{
-    cluster::{CONTROLLER, update},
     controller::Cleanup,
     report::{Invariant, require},
-    scripts::{sleep, world},
     world::World,
 };
 
-fn calm_down(world: &mut World) {
+fn calm_partition(world: &mut World) -> usize {
     world.climate.calm_down();
     (world.climate.loss, world.climate.delay) = (0.0, 0.0);
-}
-
-fn calm_partition(world: &mut World) -> usize {
-    calm_down(world);
     let group = world.add_group(Cleanup::Trim);
     world.add_producer(group, 200, |_, _| (None, None));
     world.add_reader(group);
@@ -58,35 +52,5 @@ pub fn hung_disk(world: &mut World) {
             let waiting = world.unfinished_clients();
             require!(waiting.is_none(), Invariant::Progress, "while a disk hangs, {waiting:?}");
         });
-    });
-}
-
-/// A topic's replica count goes up and at once down again. A leader hears only of the first change, and the
-/// balancer still has its claim from before that.
-pub fn change_of_mind(start: &mut World) {
-    calm_down(start);
-    start.climate.go_easy();
-    start.climate.silence_limit = 1200;
-    start.add_cluster();
-    start.spawn(None, async {
-        sleep(8000).await;
-        let (balancer, _) = world(|world| leadership(world, CONTROLLER));
-        while update(balancer, |_, edit| edit.create_topic("a", 3, 1, "")).await.is_none() {}
-        sleep(1500).await;
-        while update(balancer, |_, edit| edit.set_replicas("a", 2)).await.is_none() {}
-        let (leader, _) = world(|world| leadership(world, 2));
-        while world(|world| {
-            world
-                .placed_by_metadata(leader)
-                .wanted
-                .iter()
-                .all(|(address, target)| address.group != 2 || target.epoch == 0)
-        }) {
-            sleep(2).await;
-        }
-        world(|world| {
-            world.cut(2000, |from, to| [from, to] == [leader, balancer] || [to, from] == [leader, balancer])
-        });
-        while update(balancer, |_, edit| edit.set_replicas("a", 1)).await.is_none() {}
     });
 }

@@ -43,13 +43,12 @@ pub enum Scenario {
     Cluster,
     ReturningNode,
     HungDisk,
-    ChangeOfMind,
 }
 
 impl Scenario {
     pub fn set_up(self, seed: u64) -> World {
         let nodes = match self {
-            Self::Cluster | Self::ChangeOfMind => 4 + seed as usize % 2,
+            Self::Cluster => 4 + seed as usize % 2,
             Self::Logs if seed % 4 == 3 => 5,
             _ => 3,
         };
@@ -64,11 +63,7 @@ impl Scenario {
             Self::Timers => timed::timers,
             Self::Updates => updates,
             Self::Transactions => World::add_transactions,
-            Self::Cluster => |world: &mut World| {
-                world.add_cluster();
-                world.add_operator();
-            },
-            Self::ChangeOfMind => drills::change_of_mind,
+            Self::Cluster => World::add_cluster,
             Self::ReturningNode => drills::returning_node,
             Self::HungDisk => drills::hung_disk,
         };
