@@ -42,6 +42,10 @@ pub enum Bug {
     LeadOnHungDisk,
     /// A node that has not heard of a job's update runs the job as it was.
     RunOldOrders,
+    /// A leader that commits its own removal goes on leading.
+    LeadAfterOwnRemoval,
+    /// A removed voter's log may go before a restarted replica can know that the removal was committed.
+    RemoveWithoutConfirming,
 }
 
 #[cfg(feature = "sim")]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use logmill_broker::sim::{Action, Message, compaction_verdict, snapshot_checkpoint};
 use logmill_storage::{CleanPolicy, Compaction, SnapshotSink, SnapshotSource};
+use raft::eraftpb::EntryType;
 
 use crate::{
     clients::Reply,
@@ -123,6 +124,9 @@ impl World {
             if raft.reject { " reject" } else { "" },
             if message.quiet { " quiet" } else { "" },
         );
+        if raft.entries.iter().any(|entry| entry.entry_type == EntryType::EntryConfChange) {
+            self.strike_at_reshape(from.node());
+        }
         self.groups[from.group].history.check_message(from, &message, &mut self.coverage);
         self.send(Some(from.node()), Some(to.node()), move |world| {
             world.on_node(to.node(), move |world| {

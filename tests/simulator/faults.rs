@@ -44,6 +44,7 @@ pub struct Climate {
     pub disk_latency: u64,
     pub segment_bytes: u64,
     pub clean_period: u64,
+    strikes_at_reshapes: bool,
 }
 
 impl Climate {
@@ -57,6 +58,12 @@ impl Climate {
         self.fault_period += 900;
         (self.loss, self.latency, self.disk_latency) =
             (self.loss / 5.0, self.latency.min(6), self.disk_latency.min(6));
+    }
+
+    pub fn strike_at_reshapes(&mut self) {
+        self.go_easy();
+        (self.faults, self.fault_period, self.clean_period) = (vec![Fault::Reshape], 250, 1000);
+        (self.damages_a_disk, self.strikes_at_reshapes) = (false, true);
     }
 
     pub fn fewest_voters(&self) -> usize {
@@ -78,6 +85,7 @@ impl Climate {
             fault_period: pick(rng, &[200, 600, 1800]),
             damages_a_disk,
             damaged_node: None,
+            strikes_at_reshapes: false,
             loss: pick(rng, &[0.0, 0.01, 0.1]),
             repeat: pick(rng, &[0.0, 0.02, 0.2]),
             delay: pick(rng, &[0.0, 0.01, 0.05]),
@@ -145,6 +153,15 @@ impl World {
                 self.reshape(group, voters);
             }
             Fault::DamageDisk => self.damage_disk(node),
+        }
+    }
+
+    /// A leader is sending a change of members. It may lose power before that commits, or soon after.
+    pub fn strike_at_reshape(&mut self, leader: usize) {
+        if self.climate.strikes_at_reshapes && self.misfortune(0.04) {
+            let longest = [6, 400][self.rng.usize(..2)];
+            let delay = self.rng.u64(..longest);
+            self.after(delay, move |world| world.crash(leader, true));
         }
     }
 

@@ -168,15 +168,8 @@ fn a_leader_whose_disk_hangs_is_replaced() {
 }
 
 #[test]
-fn seeds_that_once_found_a_bug_pass() {
-    let seeds = [
-        (Scenario::Logs, 0, "installing a snapshot panicked, as it was applied before it was durable"),
-        (Scenario::Logs, 58, "a removed voter was destroyed while a restarted one still needed its vote"),
-        (Scenario::Logs, 100, "a leader that committed its own removal went on leading, and panicked"),
-    ];
-    for (scenario, seed, bug) in seeds {
-        scenario.run(seed, None).unwrap_or_else(|violation| panic!("{violation:?}; once {bug}"));
-    }
+fn sweep_reshapes() {
+    Scenario::Reshapes.sweep(0..6, &[Path::LoneVoter, Path::ReplicaRemoved]);
 }
 
 #[test]
@@ -202,6 +195,8 @@ catches! {
     catches_a_stale_leaders_answer: StaleLeaderAnswers in Logs breaks FreshRead from 14;
     catches_a_forgotten_vote: ForgetTermAndVote in Logs breaks Election from 2;
     catches_a_snapshot_without_producers: SnapshotWithoutProducers in Logs breaks Progress from 1;
+    catches_a_leader_that_outstays_its_removal: LeadAfterOwnRemoval in Reshapes breaks NoPanic from 16;
+    catches_a_voter_deleted_too_soon: RemoveWithoutConfirming in Reshapes breaks Progress from 1;
     catches_a_disruptive_return: NoPreVote in ReturningNode breaks Stability from 0;
     catches_a_leader_on_a_hung_disk: LeadOnHungDisk in HungDisk breaks Progress from 0;
     catches_repeated_deliveries: NoDeliveryDeduplication in WordCount breaks ExactlyOnce from 0;

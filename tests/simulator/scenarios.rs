@@ -25,6 +25,8 @@ use crate::{
 pub enum Scenario {
     /// A trimmed and a compacted partition, with several clients each.
     Logs,
+    /// Partitions whose members keep changing, with crashes aimed at the changes.
+    Reshapes,
     /// Two stages with a combiner and a repartition between them.
     WordCount,
     /// Two stages that give another result each time they run.
@@ -49,11 +51,12 @@ impl Scenario {
     pub fn set_up(self, seed: u64) -> World {
         let nodes = match self {
             Self::Cluster => 4 + seed as usize % 2,
-            Self::Logs if seed % 4 == 3 => 5,
+            Self::Logs | Self::Reshapes if seed % 4 == 3 => 5,
             _ => 3,
         };
         let set_up = match self {
             Self::Logs => logs,
+            Self::Reshapes => reshapes,
             Self::WordCount => word_count,
             Self::Nondeterministic => nondeterministic,
             Self::Table => table,
@@ -100,6 +103,15 @@ fn logs(world: &mut World) {
         if cleanup == Cleanup::Trim {
             world.add_trimmer(group);
         }
+    }
+}
+
+fn reshapes(world: &mut World) {
+    world.climate.strike_at_reshapes();
+    for _ in 0..3 {
+        let group = world.add_group(Cleanup::Trim);
+        world.add_producer(group, 600, |_, _| (None, None));
+        world.add_reader(group);
     }
 }
 

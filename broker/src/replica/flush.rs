@@ -107,7 +107,7 @@ impl<T> Replica<T> {
         self.apply(&committed, now)?;
         self.node.advance_apply();
         // A replica can win with its own removal still uncommitted. Raft would let it lead on, and then panic.
-        if self.is_leader() && !self.node.raft.promotable() {
+        if self.is_leader() && !self.node.raft.promotable() && !planted::is_on(Bug::LeadAfterOwnRemoval) {
             let term = self.node.raft.term;
             self.node.raft.become_follower(term, raft::INVALID_ID);
         }

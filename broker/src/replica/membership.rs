@@ -2,7 +2,10 @@
 
 use raft::eraftpb::{ConfChange, ConfChangeType, ConfState};
 
-use crate::ids::ReplicaId;
+use crate::{
+    ids::ReplicaId,
+    planted::{self, Bug},
+};
 
 /// The members of a group. A `Membership` entry holds this struct in protobuf.
 #[derive(Clone, PartialEq, Eq, prost::Message)]
@@ -95,7 +98,7 @@ impl Membership {
             match change {
                 ConfChangeType::AddNode => next.voters.push(id.0),
                 ConfChangeType::AddLearnerNode => next.learners.push(id.0),
-                ConfChangeType::RemoveNode => next.removing = true,
+                ConfChangeType::RemoveNode => next.removing = !planted::is_on(Bug::RemoveWithoutConfirming),
             }
             Some(next)
         };
