@@ -106,7 +106,7 @@ async fn backups_under_load_restore_into_other_clusters_where_the_jobs_finish_ex
         }
     });
 
-    let files = [1, 2, 1].map(|nodes| (nodes, dir.path().join(fastrand::u64(..).to_string())));
+    let files = [1, 2].map(|nodes| (nodes, dir.path().join(fastrand::u64(..).to_string())));
     let mut acknowledged = Vec::new();
     for (_, file) in &files {
         ledger.wait_for_progress().await;

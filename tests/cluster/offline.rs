@@ -20,7 +20,9 @@ fn files(dir: &Path) -> BTreeMap<PathBuf, (SystemTime, Vec<u8>)> {
     let mut found = BTreeMap::new();
     for path in fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()) {
         let contents = if path.is_dir() { Vec::new() } else { fs::read(&path).unwrap() };
-        found.extend(path.is_dir().then(|| files(&path)).unwrap_or_default());
+        if path.is_dir() {
+            found.extend(files(&path));
+        }
         found.insert(path.clone(), (path.metadata().unwrap().modified().unwrap(), contents));
     }
     found

@@ -5,7 +5,7 @@ use std::{future::ready, sync::Arc};
 use futures_util::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
 use logmill_proto::{
     MAX_MESSAGE_BYTES,
-    v1::{self, Error, backup_server},
+    v1::{self, Error, ErrorCode, backup_server},
 };
 use tonic::{Request, Response, Status, Streaming, service::Routes};
 
@@ -53,7 +53,7 @@ impl BackupService {
     ) -> Answer<T> {
         let (sender, outcome) = tokio::sync::oneshot::channel();
         self.node.spawn(async { drop(sender.send(work.await)) });
-        let stopped = |_| unavailable(format!("node {} is stopping", self.node.id));
+        let stopped = |_| Error::new(ErrorCode::OutcomeUnknown, format!("node {} is stopping", self.node.id));
         Ok(Response::new(outcome.await.map_err(stopped)??))
     }
 }

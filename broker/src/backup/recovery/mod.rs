@@ -36,7 +36,7 @@ pub(super) use self::{standing::standing, survey::survey};
 use super::{at_node, connect_to, refound::refound, refused};
 use crate::{
     cluster::Metadata,
-    error::{storage_error, unavailable},
+    error::{blocking, storage_error, unavailable},
     ids::{DiskId, NodeId, PartitionId, ReplicaId},
     node::{NodeState, now_ms},
     peer::proto::{RefoundRequest, Refounded, SurveyRequest, SurveyResponse},
@@ -179,6 +179,9 @@ async fn carry_out(node: &Arc<NodeState>, metadata: &Metadata, plan: &Plan) -> R
         stuck.filter_map(|(_, stuck)| Some((stuck.source?.0, stuck.epoch))).collect()
     };
 
+    let chosen = plan.stuck.values().filter(|stuck| stuck.has_rivals).filter_map(|stuck| stuck.source);
+    let verify = chosen.map(|source| source.0).collect();
+    everywhere(RefoundRequest { verify, ..RefoundRequest::default() }).await?;
     let lost_disks = plan.lost.iter().map(|id| metadata.nodes[id].disk.0).collect();
     everywhere(RefoundRequest { lost_disks, ..RefoundRequest::default() }).await?;
     everywhere(RefoundRequest { sole_voters: sole_voters(true), ..RefoundRequest::default() }).await?;
@@ -230,8 +233,13 @@ pub(super) async fn take_step(node: &Arc<NodeState>, request: RefoundRequest) ->
     let banned = node.identity.change(move |identity| identity.banned.extend(disks)).await;
     banned.map_err(|error| Error::new(ErrorCode::Storage, error.to_string()))?;
 
-    let logs = node.hold_logs().await;
     let is_here = |id: &ReplicaId| id.node() == node.id;
+    for id in request.verify.into_iter().map(ReplicaId).filter(is_here) {
+        let local = node.replica(id).ok_or_else(|| unavailable("a replica has stopped"))?;
+        // A damaged one stops, so that the next plan goes on from another.
+        blocking(move || local.reader().verify().map_err(|error| local.read_failed(error))).await??;
+    }
+    let logs = node.hold_logs().await;
     for (id, epoch) in request.sole_voters.into_iter().filter(|(id, _)| is_here(&ReplicaId(*id))) {
         let local = node.replica(ReplicaId(id)).ok_or_else(|| unavailable("a replica has stopped"))?;
         // A second recovery that runs beside this one must not undo what the group has done since.

@@ -34,6 +34,8 @@ pub(super) struct Stuck {
     pub epoch: u64,
     /// Its log cannot change. Otherwise an earlier run has got it going, and only its placement is left to do.
     pub frozen: bool,
+    /// Other survivors have a copy too, which is dropped.
+    pub has_rivals: bool,
 }
 
 /// The running replicas of each group, the one with the longest log first.
@@ -69,7 +71,10 @@ impl Plan {
                 let epoch = jumped.filter(|_| !frozen).unwrap_or(next);
                 let (source, end_offset) =
                     (best.map(|best| ReplicaId(best.id)), best.map_or(0, |best| best.end_offset));
-                stuck.insert(partition, Stuck { source, end_offset, epoch, frozen });
+                stuck.insert(
+                    partition,
+                    Stuck { source, end_offset, epoch, frozen, has_rivals: group.len() > 1 },
+                );
             }
         }
         Self { lost, stuck, broken: BTreeMap::new(), restarts: Vec::new(), set_aside: Vec::new() }
