@@ -49,8 +49,16 @@ impl FromRequestParts<Arc<Shared>> for Caller {
     }
 }
 
+/// Whether the console's own script sent a request.
+pub(crate) fn is_from_console(headers: &HeaderMap) -> bool {
+    headers.get("x-requested-with").is_some_and(|sender| sender == "console")
+}
+
 async fn identify(anonymous: &Broker, headers: &HeaderMap) -> Result<Broker> {
-    let authorization = headers.get(header::AUTHORIZATION).map(|value| value.as_bytes());
+    // A browser adds any password that its own dialog was given, for `/metrics` or for a proxy. That would
+    // outlast logging out, and outrank the user whom the console shows.
+    let authorization = headers.get(header::AUTHORIZATION).filter(|_| !is_from_console(headers));
+    let authorization = authorization.map(|value| value.as_bytes());
     if authorization.is_some() || !anonymous.login_required().await? {
         return Ok(anonymous.log_in_with_header(authorization).await?);
     }

@@ -18,6 +18,7 @@ use axum::{
 };
 
 use crate::{
+    caller,
     failure::{self, Failure, Result},
     listener::Shared,
 };
@@ -67,7 +68,7 @@ fn host_of(authority: &str) -> Option<String> {
 }
 
 pub(crate) async fn pass(State(shared): State<Arc<Shared>>, request: Request, next: Next) -> Response {
-    let is_from_console = request.headers().contains_key("x-requested-with");
+    let is_from_console = caller::is_from_console(request.headers());
     let checked = check(&shared.hosts, request.method(), request.uri().path(), request.headers());
     let mut response = match checked {
         Err(refusal) => refusal.into_response(),

@@ -15,6 +15,7 @@ mod connection;
 mod failure;
 mod guard;
 mod instant;
+mod keys;
 mod lines;
 mod listener;
 mod probes;

@@ -28,6 +28,7 @@ routes! {
     get "/readyz" => probes::readiness,
     get "/metrics" => probes::metrics,
     get "/v1/tables/{job}/{store}" => tables::scan,
+    get "/v1/tables/{job}/{store}/" => tables::lookup,
     get "/v1/tables/{job}/{store}/{*key}" => tables::lookup,
     get "/api/session" => api::session::describe,
     post "/api/session" => api::session::log_in,

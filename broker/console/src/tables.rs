@@ -2,20 +2,20 @@
 
 use axum::{
     extract::{Path, Query},
-    http::{StatusCode, header},
+    http::{StatusCode, Uri, header},
     response::{IntoResponse, Response},
 };
 use futures_util::{StreamExt, stream, stream::BoxStream};
 use logmill_proto::v1::{
-    self, ErrorCode, GetRowRequest, Row, RowBatch, RowFilter, RowKey, ScanRowsRequest, StoreDescription,
-    SubscribeRowsRequest, TableName, row_key::Form,
+    self, ErrorCode, GetRowRequest, Row, RowBatch, RowFilter, ScanRowsRequest, StoreDescription,
+    SubscribeRowsRequest, TableName,
 };
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 
 use crate::{
     caller::Caller,
     failure::{Failure, Result},
-    instant,
+    instant, keys,
     lines::Lines,
     shown,
 };
@@ -30,10 +30,11 @@ pub(crate) struct Lookup {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Scan {
-    key: Option<String>,
-    prefix: Option<String>,
-    from_key: Option<String>,
-    before_key: Option<String>,
+    // The values of these four are read as bytes, by `keys`.
+    key: Option<IgnoredAny>,
+    prefix: Option<IgnoredAny>,
+    from_key: Option<IgnoredAny>,
+    before_key: Option<IgnoredAny>,
     from_time: Option<String>,
     before_time: Option<String>,
     limit: Option<std::num::NonZeroU64>,
@@ -41,20 +42,17 @@ pub(crate) struct Scan {
     follow: bool,
 }
 
-fn typed(text: String) -> RowKey {
-    RowKey { form: Some(Form::Text(text)) }
-}
-
 pub(crate) async fn lookup(
     caller: Caller,
-    Path((job, store, key)): Path<(String, String, String)>,
+    uri: Uri,
     Query(Lookup { allow_stale }): Query<Lookup>,
 ) -> Result<Response> {
-    let table = TableName { job, store };
-    let request = GetRowRequest { table: Some(table.clone()), key: Some(typed(key.clone())), allow_stale };
+    let (table, key) = keys::in_path(&uri);
+    let request =
+        GetRowRequest { table: Some(table.clone()), key: Some(keys::typed(key.clone())), allow_stale };
     let found = caller.broker.get_row(request).await?;
     let row = found.row.ok_or_else(|| {
-        let message = format!("{}/{} has no key {key:?}", table.job, table.store);
+        let message = format!("{}/{} has no key {:?}", table.job, table.store, String::from_utf8_lossy(&key));
         Failure::new(StatusCode::NOT_FOUND, "unknown_key", message)
     })?;
     let body = line(&found.store.unwrap_or_default(), &row)?;
@@ -63,15 +61,17 @@ pub(crate) async fn lookup(
 
 pub(crate) async fn scan(
     caller: Caller,
+    uri: Uri,
     Path((job, store)): Path<(String, String)>,
     Query(scan): Query<Scan>,
 ) -> Result<Response> {
     let time = |name, text: Option<String>| text.map(|text| instant::parse(name, &text)).transpose();
+    let key = |name, given: Option<IgnoredAny>| given.and(keys::in_query(&uri, name)).map(keys::typed);
     let filter = Some(RowFilter {
-        key: scan.key.map(typed),
-        prefix: scan.prefix.map(typed),
-        from_key: scan.from_key.map(typed),
-        before_key: scan.before_key.map(typed),
+        key: key("key", scan.key),
+        prefix: key("prefix", scan.prefix),
+        from_key: key("from_key", scan.from_key),
+        before_key: key("before_key", scan.before_key),
         from_time: time("from_time", scan.from_time)?,
         before_time: time("before_time", scan.before_time)?,
     });

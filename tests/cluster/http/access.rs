@@ -37,6 +37,7 @@ const TABLE: &[(&str, &str, Rule, &str)] = &[
         Rule::Denied,
         SECRET,
     ),
+    ("get /v1/tables/{job}/{store}/", "/v1/tables/secret-sums/sums/", Rule::Denied, r#""value":7"#),
     ("get /v1/tables/{job}/{store}/{*key}", "/v1/tables/secret-job/counts/secret", Rule::Denied, SECRET),
     ("get /api/session", "/api/session", Rule::Open, r#""user":"admin""#),
     ("post /api/session", "/api/session", Rule::Open, r#""user":"nobody""#),
@@ -61,6 +62,10 @@ async fn cluster_with_secrets() -> Cluster {
     admin.reset_group("secret-group", "secret-in", Position::Beginning).await.unwrap();
     client.jobs().submit("secret-job", spec("wordcount", "secret-in", "secret-out")).await.unwrap();
     client.jobs().wait("secret-job").await.unwrap();
+    create(&client, "secret-numbers", 1).await;
+    write(&client, "secret-numbers", [":7"]).await;
+    client.jobs().submit("secret-sums", spec("sum-by-key", "secret-numbers", "secret-totals")).await.unwrap();
+    client.jobs().wait("secret-sums").await.unwrap();
     let stream = "CREATE STREAM secret_lines (line TEXT) WITH (topic = 'secret-in', format = 'raw')";
     client.sql(stream).await.unwrap().rows().await.unwrap();
     cluster.wait_healthy().await;
@@ -174,6 +179,11 @@ async fn a_login_has_exactly_its_rights_and_ends_with_its_password() {
     let topics = get("/api/topics?internal=true", &login).send().await.json();
     assert_eq!((topics.as_array().unwrap().len(), &topics[0]["end_offsets"]), (1, &json!(1)), "{topics}");
     get(records, &login).send().await.fails(403, "topic_denied", "--allow read");
+    // The password that a browser remembers from its own dialog adds nothing to the console's login.
+    let from_console =
+        get(records, &login).header("x-requested-with", "console").basic("admin", ADMIN_PASSWORD);
+    from_console.clone().send().await.fails(403, "topic_denied", "user nobody");
+    from_console.header("cookie", "a=b").send().await.fails(401, "unauthenticated", "");
     change(grant(Operation::Read, ResourceKind::Topic, "secret-in")).await;
     assert!(get(records, &login).send().await.ok().contains(SECRET));
 

@@ -45,7 +45,9 @@ async fn foreign_hosts_and_other_sites_are_refused_on_every_route() {
     }
     let through_proxy =
         status.header("origin", "https://console.example").header("sec-fetch-site", "same-origin");
-    through_proxy.send().await.ok();
+    through_proxy.clone().send().await.ok();
+    // The proxy may ask for a password of its own, and pass it on.
+    through_proxy.header("x-requested-with", "console").basic("gate", "keeper").send().await.ok();
     request(&cluster, "GET /healthz").header("host", "balancer.example").send().await.ok();
 
     let link = |line| {

@@ -1,6 +1,7 @@
 //! The table routes.
 
-use logmill_tests::Cluster;
+use logmill_tests::{Cluster, eventually, once};
+use serde_json::json;
 
 use super::wire::{get, request};
 use crate::cli_support::{Run, at};
@@ -44,7 +45,8 @@ async fn any_node_answers_as_the_command_does() {
         ("j/totals/apple", 404, "unknown_store", "it has sums"),
         ("k/sums", 404, "unknown_job", "k"),
         ("j", 404, "unknown_route", "JOB/STORE/KEY"),
-        ("j/sums/%FF", 400, "invalid_argument", "UTF-8"),
+        ("j/sums/", 404, "unknown_key", "has no key \"\""),
+        ("j/sums?key=a&key=b", 400, "invalid_argument", "duplicate"),
         ("j/sums?prefx=a", 400, "invalid_argument", "prefix"),
         ("j/sums?limit=0", 400, "invalid_argument", "limit"),
         ("j/sums?from_time=noon", 400, "invalid_argument", "from_time is not a time"),
@@ -54,6 +56,46 @@ async fn any_node_answers_as_the_command_does() {
     }
     let put = request(&cluster, "PUT /v1/tables/j/sums/apple").send().await;
     put.fails(405, "invalid_argument", "Not Allowed");
+}
+
+#[tokio::test]
+async fn a_key_can_be_any_bytes() {
+    let cluster = Cluster::start(1).await;
+    let client = cluster.client();
+    for topic in ["in", "other"] {
+        create(&client, topic, 3).await;
+    }
+    // Each key, as it is written in a path and in a query. Its value is its place here.
+    let keys: [(&[u8], &str, &str); 9] = [
+        (b"", "", ""),
+        (b"/a//", "/a//", "%2Fa//"),
+        (b"..", "%2E%2E", ".."),
+        (b"a b", "a%20b", "a+b"),
+        (b"a+b=", "a+b=", "a%2Bb="),
+        (b"%41%", "%2541%", "%2541%25"),
+        (b"\xff", "%FF", "%ff"),
+        (b"\xfe", "%FE", "%FE"),
+        ("\u{fffd}".as_bytes(), "%EF%BF%BD", "%EF%BF%BD"),
+    ];
+    let lines = keys.iter().zip(b'0'..).flat_map(|((key, ..), value)| [*key, &[b':', value, b'\n']].concat());
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, Vec::from_iter(lines)).unwrap();
+    at(&cluster, "produce other --key-separator :").arg(file.path()).run().ok();
+    // A global table keeps its keys as they came, where a job would have decoded them as text.
+    client.jobs().submit("j", spec("enrich", "in", "out").param("global", true)).await.unwrap();
+    let answer = async |target: &str| get(&cluster, &format!("/v1/tables/j/names{target}")).await;
+    let all =
+        async || once(answer("").await, |all| all.status == 200 && all.body.lines().count() == keys.len());
+    eventually("the table is whole", all).await;
+
+    let row = async |target: &str| answer(target).await.json();
+    for (value, (key, in_path, in_query)) in keys.into_iter().enumerate() {
+        let expected = json!({ "key": String::from_utf8_lossy(key), "value": value.to_string() });
+        assert_eq!(row(&format!("/{in_path}")).await, expected);
+        assert_eq!(row(&format!("?key={in_query}")).await, expected);
+    }
+    assert_eq!(row("?from_key=%FE&before_key=%FF").await["value"], "7");
+    assert_eq!(row("?prefix=%EF").await["value"], "8");
 }
 
 #[tokio::test]

@@ -12,7 +12,7 @@ export function search(fields) {
 }
 
 async function send(path, { method = "GET", query = {}, body, signal } = {}) {
-  // The first header keeps the browser's own password dialog away.
+  // The first header keeps the browser's own password dialog away, and the node from using what that was given.
   const headers = { "X-Requested-With": "console", ...(body && { "Content-Type": "application/json" }) };
   let response;
   try {

@@ -15,11 +15,8 @@ const TOKEN = new RegExp(
 /** A longer script is not coloured, to keep typing quick. */
 const MAX_COLOURED = 50_000;
 
-/** A name as it must be written in a statement. */
-export const quoted = (name) =>
-  /^[a-z_]\w*$/i.test(name) && !KEYWORDS.includes(name.toLowerCase())
-    ? name
-    : `"${name.replaceAll('"', '""')}"`;
+/** A name for a statement. It is always quoted, since only the node knows which words are reserved. */
+export const quoted = (name) => `"${name.replaceAll('"', '""')}"`;
 
 export function coloured(script) {
   const pieces = [];

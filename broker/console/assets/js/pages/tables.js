@@ -155,7 +155,10 @@ async function showRows(results, store, filter, follow, signal) {
     })) {
       for (const row of batch.map(fields)) {
         if (row.has("error")) throw new Error(JSON.parse(row.get("error")).message);
-        const id = `${row.get("window_start")} ${row.get("window_end")} ${row.get("key")}`;
+        // Keys that are not UTF-8 can look alike, so rows go by their keys only when they have to.
+        const id = follow
+          ? `${row.get("window_start")} ${row.get("window_end")} ${row.get("key")}`
+          : rows.size;
         if (row.get("value") === "null" && follow) rows.delete(id);
         else if (rows.has(id) || rows.size < MAX_ROWS) rows.set(id, row.set("id", id));
         else hasMore = true;
@@ -184,7 +187,8 @@ function rowTable(store, rows) {
   const key = (row) => {
     const text = store.key_format === "json" ? row.get("key") : plain(row.get("key"));
     const href = address("tables", { table: `${store.job}/${store.name}`, key: text });
-    return store.key_format === "bytes" ? datum(text) : h("a", { href }, datum(text));
+    // The form could not hold such a key, and would look up another.
+    return /[\n\r\ufffd]/.test(text) ? datum(text) : h("a", { href }, datum(text));
   };
   const windows = [
     ["Window start (UTC)", (row) => time(row.get("window_start"))],
