@@ -47,10 +47,17 @@ async fn relay(client: &Client) {
     let output = producer.raw_topic("relayed").await.unwrap();
     let mut consumer = client.consumer().group("relay").manual_commits().stop_at_end().build_raw();
     consumer.assign_topic("copies").await.unwrap();
-    while let Some(batch) = consumer.next_batch().await.unwrap() {
+    let mut at_end = false;
+    while !at_end {
         producer.begin().unwrap();
-        for record in batch.iter().map(Result::unwrap) {
-            output.send_raw(RawRecord::new(record.key, record.value)).await.unwrap();
+        for _ in 0..16 {
+            let Some(batch) = consumer.next_batch().await.unwrap() else {
+                at_end = true;
+                break;
+            };
+            for record in batch.iter().map(Result::unwrap) {
+                output.send_raw(RawRecord::new(record.key, record.value)).await.unwrap();
+            }
         }
         producer.send_offsets(&consumer.checkpoint().unwrap()).await.unwrap();
         producer.commit().await.unwrap();
