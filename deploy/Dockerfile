@@ -14,6 +14,7 @@ RUN apt-get update \
     && useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin logmill \
     && install -d -o logmill -g logmill -m 700 /var/lib/logmill
 COPY --from=build /out/bin/logmill /usr/local/bin/logmill
+COPY LICENSE /usr/share/doc/logmill/
 USER 10001:10001
 ENV LOGMILL_DATA_DIR=/var/lib/logmill
 VOLUME /var/lib/logmill

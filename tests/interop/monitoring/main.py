@@ -81,6 +81,8 @@ def query(expression):
 
 def start_cluster():
     subprocess.run([deploy / "make-secrets", secrets, *hosts], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(["git", "init", "--quiet", work], check=True)
+    subprocess.run(["git", "check-ignore", "--quiet", secrets / "ca.key"], cwd=work, check=True)
     for node in (1, 2):
         start(f"node-{node}", [logmill, "serve", "--stop-with-stdin"], container(node))
     settings = (deploy / "systemd/logmill.toml").read_text().replace("node-id = 1", "node-id = 3")
