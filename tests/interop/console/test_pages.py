@@ -1,6 +1,7 @@
 """Each page, on a cluster of three nodes without users."""
 
 import re
+from json import dumps
 
 from playwright.sync_api import Error, expect
 
@@ -134,6 +135,23 @@ class Pages(ConsoleTest):
 
         self.open("topic?name=totals-out")
         expect(self.column("Records", 6).filter(has_text=LARGEST)).to_have_text(f"{LARGEST}i64")
+
+    def test_keys_that_look_alike_keep_their_rows_and_lead_to_no_other(self):
+        self.nodes.submit("binary", "sum-by-key")
+        # No stock job keeps keys that are not UTF-8, so the answer is made up.
+        rows = [{"key": key, "value": value} for value, key in enumerate(["a", "a\nb", "\ufffd", "\ufffd"], 1)]
+        body = "".join(f"{dumps(row)}\n" for row in rows)
+        self.page.route("**/v1/tables/binary/sums?*", lambda route: route.fulfill(body=body))
+        self.open("tables?table=binary/sums")
+        expect(self.column("Rows", 2)).to_have_text(["1", "2", "3", "4"])
+        expect(self.column("Rows", 1).get_by_role("link")).to_have_text(["a"])
+
+    def test_a_listed_name_can_be_queried_whatever_it_is(self):
+        self.nodes.run("sql", """CREATE STREAM "lateral" (word TEXT); INSERT INTO "lateral" VALUES ('found')""")
+        self.open("sql")
+        self.card("Streams and tables").get_by_role("button", name="lateral").click()
+        self.page.keyboard.press("Control+Enter")
+        expect(self.column("Results", 1)).to_have_text(["found"])
 
     def test_sql_streams_its_results(self):
         def run(script):
