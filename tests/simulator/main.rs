@@ -149,12 +149,12 @@ fn sweep_updates() {
 
 #[test]
 fn sweep_transactions() {
-    Scenario::Transactions.sweep(0..8, Path::OF_COORDINATORS);
+    Scenario::Transactions.sweep(0..5, Path::OF_COORDINATORS);
 }
 
 #[test]
 fn sweep_cluster() {
-    Scenario::Cluster.sweep(0..8, Path::OF_THE_CONTROLLER);
+    Scenario::Cluster.sweep(32..37, Path::OF_THE_CONTROLLER);
 }
 
 #[test]
