@@ -46,6 +46,8 @@ pub enum Bug {
     LeadAfterOwnRemoval,
     /// A removed voter's log may go before a restarted replica can know that the removal was committed.
     RemoveWithoutConfirming,
+    /// A leader goes by what a follower said of its fitness before its node restarted.
+    TrustOldReadiness,
 }
 
 #[cfg(feature = "sim")]

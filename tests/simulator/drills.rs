@@ -3,7 +3,7 @@
 use crate::{
     controller::Cleanup,
     report::{Invariant, require},
-    world::World,
+    world::{World, node_id},
 };
 
 fn calm_partition(world: &mut World) -> usize {
@@ -51,6 +51,37 @@ pub fn hung_disk(world: &mut World) {
         world.after(15_500, |world| {
             let waiting = world.unfinished_clients();
             require!(waiting.is_none(), Invariant::Progress, "while a disk hangs, {waiting:?}");
+        });
+    });
+}
+
+/// A follower of an idle group is unfit when its node goes down. It comes back fit, but its first answers are lost.
+pub fn slow_restart(world: &mut World) {
+    world.climate.calm_down();
+    (world.climate.loss, world.climate.delay) = (0.0, 0.0);
+    let group = world.add_group(Cleanup::Trim);
+    world.after(5000, move |world| {
+        let (leader, _) = leadership(world, group);
+        let follower = (leader + 1) % world.nodes.len();
+        let [at_leader, at_follower] =
+            [leader, follower].map(|node| world.local(node, group).expect("a replica").life.address);
+        world.input(at_follower, |replica, _| replica.set_ready(false));
+        world.after(1500, move |world| {
+            world.cut(800, |from, to| from == follower && to == leader);
+            world.input(at_follower, |replica, _| replica.set_ready(true));
+            world.input(at_leader, |replica, _| {
+                replica.handle_node_down(node_id(follower));
+                replica.handle_node_up(node_id(follower));
+            });
+        });
+        world.after(6000, move |world| {
+            let claim = world.hosted(at_leader).and_then(|hosted| hosted.claim.as_ref());
+            let is_in_sync = claim.is_some_and(|claim| claim.in_sync.contains(&at_follower.id));
+            require!(
+                is_in_sync,
+                Invariant::Progress,
+                "a follower that has everything still counts as behind"
+            );
         });
     });
 }

@@ -168,6 +168,11 @@ fn a_leader_whose_disk_hangs_is_replaced() {
 }
 
 #[test]
+fn a_restarted_follower_of_an_idle_group_counts_as_in_sync_again() {
+    Scenario::SlowRestart.sweep(0..3, &[]);
+}
+
+#[test]
 fn sweep_reshapes() {
     Scenario::Reshapes.sweep(0..6, &[Path::LoneVoter, Path::ReplicaRemoved]);
 }
@@ -199,6 +204,7 @@ catches! {
     catches_a_voter_deleted_too_soon: RemoveWithoutConfirming in Reshapes breaks Progress from 1;
     catches_a_disruptive_return: NoPreVote in ReturningNode breaks Stability from 0;
     catches_a_leader_on_a_hung_disk: LeadOnHungDisk in HungDisk breaks Progress from 0;
+    catches_a_follower_left_behind: TrustOldReadiness in SlowRestart breaks Progress from 0;
     catches_repeated_deliveries: NoDeliveryDeduplication in WordCount breaks ExactlyOnce from 0;
     catches_repeated_deliveries_to_windows: NoDeliveryDeduplication in Windows breaks ExactlyOnce from 0;
     catches_repeated_pairs: NoDeliveryDeduplication in StreamJoin breaks ExactlyOnce from 0;

@@ -45,6 +45,7 @@ pub enum Scenario {
     Cluster,
     ReturningNode,
     HungDisk,
+    SlowRestart,
 }
 
 impl Scenario {
@@ -69,6 +70,7 @@ impl Scenario {
             Self::Cluster => World::add_cluster,
             Self::ReturningNode => drills::returning_node,
             Self::HungDisk => drills::hung_disk,
+            Self::SlowRestart => drills::slow_restart,
         };
         let mut world = World::new(seed, nodes);
         set_up(&mut world);

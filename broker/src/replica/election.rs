@@ -124,6 +124,11 @@ impl<T> Replica<T> {
     /// Learns that a node answers again, perhaps after a restart.
     pub fn handle_node_up(&mut self, node: NodeId) {
         self.down_nodes.retain(|down| *down != node);
+        // A follower that stopped said that it was unfit, and the group must not go quiet on that word.
+        if let Some(leadership) = self.leadership.as_mut().filter(|_| !planted::is_on(Bug::TrustOldReadiness))
+        {
+            leadership.forget_followers_on(node);
+        }
         if self.is_leader() {
             self.wake_for(node);
         }

@@ -8,7 +8,7 @@ use raft::{ProgressState, eraftpb::MessageType};
 use super::{
     Action, Claim, ELECTION_TICKS, EntryKind, Failure, Message, Replica, admission::Draft, requests::Requests,
 };
-use crate::ids::ReplicaId;
+use crate::ids::{NodeId, ReplicaId};
 
 /// A follower is in sync if it has what was committed one to two of these periods ago.
 const SYNC_PERIOD_TICKS: u64 = 20;
@@ -44,6 +44,11 @@ impl<T> Leadership<T> {
         self.heard.retain(|(known, _)| *known != follower);
         self.heard.push((follower, ready));
         true
+    }
+
+    /// Makes the followers on a node count as unheard, until they answer again.
+    pub fn forget_followers_on(&mut self, node: NodeId) {
+        self.heard.retain(|(follower, _)| follower.node() != node);
     }
 }
 
