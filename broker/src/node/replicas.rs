@@ -20,8 +20,9 @@ use std::{
 
 use foldhash::HashMap;
 use futures_util::{StreamExt, stream};
-use logmill_storage::{Log, LogConfig};
+use logmill_storage::{Log, LogConfig, StorageError};
 use parking_lot::{Mutex, RwLock};
+use rustix::io::Errno;
 use tokio::sync::{Notify, watch};
 
 use super::{NodeState, random_id};
@@ -169,17 +170,32 @@ pub(crate) fn parse_replica_dir(name: &str) -> Option<(PartitionId, u64)> {
     ))
 }
 
+/// Waits out a lack of descriptors. Any other error ends the node.
+async fn list_replica_dirs(node: &NodeState) -> Option<Vec<String>> {
+    loop {
+        let (fs, dir) = (node.fs.clone(), node.config.data_dir.join(PARTITIONS_DIR));
+        match blocking(move || Log::list(&*fs, dir)).await.ok()? {
+            Ok(names) => return Some(names),
+            Err(StorageError::Io { error, .. })
+                if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) =>
+            {
+                tracing::warn!("cannot list this node's logs yet: {error}; raise the limit on open files");
+                tokio::time::sleep(RETRY_EVERY).await;
+            }
+            Err(error) => {
+                node.fail(NodeError::DataDir {
+                    dir: node.config.data_dir.clone(),
+                    cause: with_causes(&error),
+                });
+                return None;
+            }
+        }
+    }
+}
+
 pub(super) async fn run(node: Arc<NodeState>) {
     backup::await_good_standing(&node).await;
-    let (fs, dir) = (node.fs.clone(), node.config.data_dir.join(PARTITIONS_DIR));
-    let names = match blocking(move || Log::list(&*fs, dir)).await {
-        Ok(Ok(names)) => names,
-        Ok(Err(error)) => {
-            return node
-                .fail(NodeError::DataDir { dir: node.config.data_dir.clone(), cause: with_causes(&error) });
-        }
-        Err(_) => return,
-    };
+    let Some(names) = list_replica_dirs(&node).await else { return };
     let parse = |name: &String| {
         parse_replica_dir(name).map(|(partition, serial)| (ReplicaId::new(node.id, serial), partition))
     };
