@@ -85,9 +85,15 @@ async fn a_sound_node_is_listed_and_dumped() {
     log(&dir, "dump --topic t --partition 1").fails(1, &["partition 1 of topic \"t\""]);
     log(&dir.join("partitions"), "verify").fails(1, &["holds no log"]);
 
-    let controller = log(Path::new(verified["logs"][0]["dir"].as_str().unwrap()), "dump").ok();
-    assert_says(&controller, r#""key":"user/admin","value":"(not shown)""#);
-    assert_says(&controller, r#""key":"login_key","value":"(not shown)""#);
+    let hides_secrets = |folder: &Path| {
+        let controller = log(folder, "dump").ok();
+        assert_says(&controller, r#""key":"user/admin","value":"(not shown)""#);
+        assert_says(&controller, r#""key":"login_key","value":"(not shown)""#);
+    };
+    let (in_place, moved) = (Path::new(verified["logs"][0]["dir"].as_str().unwrap()), dir.join("moved"));
+    hides_secrets(in_place);
+    std::fs::rename(in_place, &moved).unwrap();
+    hides_secrets(&moved);
 }
 
 #[tokio::test]

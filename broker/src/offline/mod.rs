@@ -62,7 +62,10 @@ impl StoredLogs {
             .nth(2)
             .filter(|_| real.parent().is_some_and(|dir| dir.ends_with(PARTITIONS_DIR)))
         else {
-            let lone = StoredLog { dir: path.to_owned(), partition: None, is_controller: false };
+            // A copy can have any name, so only what it holds says whether it has secrets.
+            let metadata = read_metadata(path);
+            let is_controller = !metadata.nodes.is_empty() || !metadata.users.is_empty();
+            let lone = StoredLog { dir: path.to_owned(), partition: None, is_controller };
             return Ok(Self { logs: vec![lone], problems: Vec::new(), _lock: None });
         };
         let mut all = Self::of_node(data_dir)?;
