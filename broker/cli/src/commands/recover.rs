@@ -71,10 +71,13 @@ impl Recover {
             say(format_args!(
                 "- The controller goes on from one copy. Its latest changes to topics, jobs, users and rights may be lost."
             ));
+            say(format_args!(
+                "- Any partition that had half or more of its replicas on lost disks may lose acknowledged records, even if it is not listed yet."
+            ));
         }
         if plan.forgets_transactions {
             say(format_args!(
-                "- Open transactions are aborted, perhaps only in part. Transactional producers must restart."
+                "- Open transactions, and those whose commit was only just acknowledged, may be aborted in whole or in part. Transactional producers must restart."
             ));
         }
         for job in &plan.broken_jobs {
