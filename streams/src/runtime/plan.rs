@@ -306,7 +306,7 @@ impl Plan {
     pub fn notes(&self) -> Vec<String> {
         let waits = !self.timed_sources().is_empty() && !self.time.close_when_quiet;
         let note = "windows and timers wait for event time, which moves only when newer records arrive; \
-                    call close_when_quiet() to let it run on while the input is silent";
+                    the option close_when_quiet lets it run on while the input is silent";
         waits.then(|| note.to_owned()).into_iter().collect()
     }
 
