@@ -1,6 +1,7 @@
 //! The crate's one error type.
 
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 pub(crate) type Result<T, E = StorageError> = std::result::Result<T, E>;
@@ -16,6 +17,14 @@ pub enum StorageError {
         path: PathBuf,
         /// What is wrong, and where.
         cause: String,
+    },
+    /// Mapped pages could not be brought into memory. The disk may be bad, or only out of reach for now.
+    #[error("the disk cannot read bytes {} to {} of {}; check it", bytes.start, bytes.end, path.display())]
+    Unreadable {
+        /// The file.
+        path: PathBuf,
+        /// A range that holds those pages.
+        bytes: Range<usize>,
     },
     /// Another release wrote the file. It is left as it was found.
     #[error(

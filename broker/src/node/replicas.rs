@@ -148,6 +148,28 @@ impl NodeState {
         self.replicas.wanted_controller().filter(lost)
     }
 
+    /// Counts an unreadable replica as lost if it can be spared. A fault that hits several nodes at once, as of
+    /// shared storage, may pass, so there it is only opened again.
+    fn give_up_unreadable(&self, metadata: &Metadata) {
+        let is_well =
+            |node| self.presence.with_report(node, |report| report.problems.is_empty()) == Some(true);
+        let can_spare = |placement: &Placement| {
+            placement.replicas.len() > 2 && placement.nodes().all(|node| node == self.id || is_well(node))
+        };
+        let failed = self.replicas.failed.lock().clone();
+        for (replica, (partition, failure, at)) in failed {
+            // By then the others' reports show what struck them at the same time.
+            if let Failure::Unreadable(cause) = failure
+                && at.elapsed() > RETRY_EVERY
+                && metadata.placement(partition).is_some_and(can_spare)
+                && let Some((_, failure, _)) = self.replicas.failed.lock().get_mut(&replica)
+            {
+                *failure = Failure::Lost(cause);
+                self.replicas.wake.notify_one();
+            }
+        }
+    }
+
     fn unregister(&self, replica: ReplicaId) -> Option<Arc<Partition>> {
         let mut running = self.replicas.running.write();
         let local = running.by_id.remove(&replica)?;
@@ -235,6 +257,7 @@ pub(super) async fn heal(node: Arc<NodeState>) {
         tokio::time::sleep(RETRY_EVERY / 4).await;
         backup::end_overtaken_restore(&node).await;
         let metadata = node.metadata();
+        node.give_up_unreadable(&metadata);
         let can_heal =
             |(replica, (partition, failure, _)): (&ReplicaId, &(PartitionId, Failure, Instant))| {
                 let placement =
@@ -281,7 +304,7 @@ impl Keeper {
             }
             // A full disk is no reason to wait: only a running replica can free its space.
             let waits = |(_, failure, at): &(_, Failure, Instant)| {
-                !matches!(failure, Failure::Io(_)) || at.elapsed() < REOPEN_AFTER
+                !matches!(failure, Failure::Io(_) | Failure::Unreadable(_)) || at.elapsed() < REOPEN_AFTER
             };
             if node.replicas.failed.lock().get(&id).is_some_and(waits) {
                 continue;

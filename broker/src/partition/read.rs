@@ -129,7 +129,7 @@ impl Partition {
     /// Stops the replica if the error means damage, so that it is rebuilt and another one serves.
     pub fn read_failed(&self, error: logmill_storage::StorageError) -> Error {
         let reported = storage_error(&error);
-        if error.is_damaged() {
+        if error.is_damaged() || matches!(error, logmill_storage::StorageError::Unreadable { .. }) {
             self.with_replica(|replica| replica.fail(Failure::from(error)));
         }
         reported

@@ -121,6 +121,9 @@ pub enum Failure {
     /// A write or read failed and nothing durable was harmed. It can be opened again.
     #[error("{0}")]
     Io(String),
+    /// The disk could not read some of it. It can be opened again, or given up if the others are well.
+    #[error("{0}")]
+    Unreadable(String),
     /// Its data is from a newer release, and is left as it is.
     #[error("{0}; run the release that wrote it, or a later one")]
     Newer(String),
@@ -131,6 +134,7 @@ impl From<StorageError> for Failure {
         let text = crate::error::with_causes(&error);
         match error {
             StorageError::Damaged { .. } => Self::Lost(text),
+            StorageError::Unreadable { .. } => Self::Unreadable(text),
             StorageError::UnknownVersion { .. } => Self::Newer(text),
             _ => Self::Io(text),
         }

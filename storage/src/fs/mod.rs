@@ -73,6 +73,10 @@ pub trait Map: Debug + Send + Sync {
     /// The file must have that many bytes, and none of them may be written while the result, or any
     /// slice of it, is alive.
     unsafe fn view(&self, len: u64) -> Bytes;
+
+    /// Brings a range into memory. It fails where touching those bytes would raise SIGBUS: the disk
+    /// cannot read them, or someone has cut the file.
+    fn load(&self, range: Range<usize>) -> io::Result<()>;
 }
 
 /// Durably creates a directory and its missing parents.

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use memmap2::{MmapOptions, MmapRaw};
+use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::fs::FallocateFlags;
 use rustix::io::Errno;
 
@@ -110,7 +110,14 @@ impl File for OsFile {
 
     fn map(&self, len: u64) -> io::Result<Arc<dyn Map>> {
         let len = usize::try_from(len).map_err(io::Error::other)?;
-        Ok(Arc::new(OsMap(Arc::new(MmapOptions::new().len(len).map_raw_read_only(&self.0)?))))
+        match MmapOptions::new().len(len).map_raw_read_only(&self.0) {
+            Ok(map) => Ok(Arc::new(OsMap(Arc::new(map)))),
+            Err(error) if error.kind() == io::ErrorKind::OutOfMemory => Err(io::Error::new(
+                error.kind(),
+                "the process is at its limit of maps or of address space; raise vm.max_map_count",
+            )),
+            Err(error) => Err(error),
+        }
     }
 }
 
@@ -121,6 +128,14 @@ impl Map for OsMap {
     unsafe fn view(&self, len: u64) -> Bytes {
         assert!(len <= self.0.len() as u64, "a view of {len} bytes is longer than its map");
         Bytes::from_owner(Prefix { map: self.0.clone(), len: len as usize })
+    }
+
+    fn load(&self, range: Range<usize>) -> io::Result<()> {
+        match self.0.advise_range(Advice::PopulateRead, range.start, range.len()) {
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::FAULT) => Err(error),
+            // Other errors say nothing about the file. Linux before 5.14 does not know the advice.
+            _ => Ok(()),
+        }
     }
 }
 

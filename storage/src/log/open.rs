@@ -39,6 +39,9 @@ impl Log {
         hard_state: HardState,
     ) -> Result<Self, StorageError> {
         let dir = dir.as_ref();
+        if checkpoint.index >= i64::MAX as u64 {
+            return Err(StorageError::Invalid(format!("no entry can follow index {}", checkpoint.index)));
+        }
         if fs.exists(dir).at("look for", dir)? {
             return Err(io::Error::from(io::ErrorKind::AlreadyExists)).at("create", dir);
         }

@@ -7,11 +7,13 @@
 
 mod batch;
 mod builder;
+mod frames;
 mod inspect;
 mod recover;
 mod summary;
 mod writer;
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -19,13 +21,14 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 pub(crate) use self::builder::Builder;
+pub(crate) use self::frames::{Frame, Frames};
 pub use self::inspect::{Finding, inspect};
 pub(crate) use self::recover::Tail;
 pub(crate) use self::summary::Summary;
 pub(crate) use self::writer::Writer;
 use crate::entry::Entry;
 use crate::error::{IoContext, Result, StorageError};
-use crate::format::frame::{self, FrameHeader};
+use crate::format::frame;
 use crate::format::index::{self, Point};
 use crate::format::{VERSION, envelope};
 use crate::fs::{self, File, Fs, Map};
@@ -81,7 +84,8 @@ enum Index {
     Unsaved(Bytes),
     /// Expected in its file, and not needed so far.
     Unloaded,
-    Mapped(Bytes),
+    /// The points, and the map and size of their file.
+    Mapped(Bytes, Arc<dyn Map>, usize),
 }
 
 impl Segment {
@@ -110,7 +114,7 @@ impl Segment {
         // SAFETY: a length is published only once the file has that many bytes, and they are never
         // written again: the writer only appends, and a truncation moves on to a new file.
         let bytes = unsafe { published.map.view(published.summary.bytes) };
-        Frames { home: self.home.clone(), summary: published.summary, bytes, position: HEADER_BYTES as usize }
+        Frames::new(self.home.clone(), published.summary, published.map.clone(), bytes)
     }
 
     /// The frames from the last index point for which `early` holds.
@@ -124,15 +128,19 @@ impl Segment {
     fn with_points<T>(&self, search: impl FnOnce(&[u8]) -> T) -> Result<T> {
         let loaded = match &self.published.lock().index {
             Index::Growing(points) => return Ok(search(points)),
-            Index::Unsaved(points) | Index::Mapped(points) => Some(points.clone()),
+            Index::Unsaved(points) => Some((points.clone(), None)),
+            Index::Mapped(points, map, size) => Some((points.clone(), Some((map.clone(), *size)))),
             Index::Unloaded => None,
         };
+        let loaded = loaded
+            .filter(|(_, file)| file.as_ref().is_none_or(|(map, size)| map.load(0..*size).is_ok()))
+            .map(|(points, _)| points);
         Ok(search(&loaded.map_or_else(|| self.load_index(), Ok)?))
     }
 
     fn load_index(&self) -> Result<Bytes> {
         let (points, index) = match self.map_index() {
-            Some(points) => (points.clone(), Index::Mapped(points)),
+            Some((points, map, size)) => (points.clone(), Index::Mapped(points, map, size)),
             None => {
                 let points = Bytes::from(self.scan(u64::MAX)?.1);
                 (points.clone(), Index::Unsaved(points))
@@ -142,14 +150,16 @@ impl Segment {
         Ok(points)
     }
 
-    fn map_index(&self) -> Option<Bytes> {
+    fn map_index(&self) -> Option<(Bytes, Arc<dyn Map>, usize)> {
         let summary = self.summary();
         let file = self.home.fs.open(&self.home.dir.join(summary.index_file_name())).ok()?;
         let size = file.size().ok().filter(|&size| size > 0)?;
         let map = file.map(size).ok()?;
+        map.load(0..size as usize).ok()?;
         // SAFETY: the file has `size` bytes. An index file is written once, front to back, and is
         // replaced only by unlinking it.
-        index::decode_file(&unsafe { map.view(size) }, summary.id, summary.bytes)
+        let points = index::decode_file(&unsafe { map.view(size) }, summary.id, summary.bytes)?;
+        Some((points, map, size as usize))
     }
 
     /// Moves a sealed segment's index from the heap to its file. On failure it stays on the heap.
@@ -187,12 +197,7 @@ impl Segment {
 
     /// Checks every checksum.
     pub fn verify(&self) -> Result<()> {
-        let mut frames = self.frames();
-        check_header(&self.path(), &frames.summary, &frames.bytes)?;
-        while let Some(frame) = frames.next()? {
-            frames.entry(&frame)?;
-        }
-        Ok(())
+        self.frames().verify()
     }
 }
 
@@ -212,48 +217,13 @@ fn open_file(home: &Home, summary: &Summary) -> Result<(Arc<dyn File>, u64)> {
         return Err(StorageError::damaged(&path, format!("it has {size} of its {} bytes", summary.bytes)));
     }
     let map = file.map(size).at("map", &path)?;
+    load(|| path.clone(), &*map, 0..HEADER_BYTES as usize)?;
     // SAFETY: the file has `size` bytes, and nothing writes to a log while it is being opened.
     check_header(&path, summary, &unsafe { map.view(size) })?;
     Ok((file, size))
 }
 
-/// A frame whose header has been verified.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Frame {
-    pub header: FrameHeader,
-    position: usize,
-}
-
-/// A cursor over a segment as it was at one moment.
-#[derive(Debug)]
-pub(crate) struct Frames {
-    home: Arc<Home>,
-    pub summary: Summary,
-    bytes: Bytes,
-    position: usize,
-}
-
-impl Frames {
-    pub fn next(&mut self) -> Result<Option<Frame>> {
-        let position = self.position;
-        if position >= self.bytes.len() {
-            return Ok(None);
-        }
-        let header = FrameHeader::decode(&self.bytes[position..], self.summary.id, position as u64)
-            .ok_or_else(|| self.damaged(format!("the frame header at byte {position} fails its checksum")))?;
-        self.position += header.frame_bytes();
-        Ok(Some(Frame { header, position }))
-    }
-
-    /// Verifies a frame's body and borrows it.
-    pub fn entry(&self, frame: &Frame) -> Result<Entry> {
-        frame.header.entry(&self.bytes, frame.position).ok_or_else(|| {
-            let (index, position) = (frame.header.entry.index, frame.position);
-            self.damaged(format!("entry {index} at byte {position} fails its checksum"))
-        })
-    }
-
-    pub fn damaged(&self, cause: String) -> StorageError {
-        StorageError::damaged(&self.home.dir.join(self.summary.file_name()), cause)
-    }
+/// Makes a read error an error. Touching the map without this would make it a signal.
+fn load(path: impl FnOnce() -> PathBuf, map: &dyn Map, range: Range<usize>) -> Result<()> {
+    map.load(range.clone()).map_err(|_| StorageError::Unreadable { path: path(), bytes: range })
 }

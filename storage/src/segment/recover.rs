@@ -13,7 +13,7 @@ use std::io::IoSlice;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Home, Summary, Writer, open_file};
+use super::{Home, Summary, Writer, load, open_file};
 use crate::error::{IoContext, Result, StorageError};
 use crate::format::frame::{FrameHeader, Mark};
 use crate::fs::{File, Map};
@@ -41,6 +41,7 @@ impl Tail {
         let path = home.dir.join(listed.file_name());
         let (file, size) = open_file(home, &listed)?;
         let map = file.map(size).at("map", &path)?;
+        load(|| path.clone(), &*map, 0..size as usize)?;
         // SAFETY: the file has `size` bytes, and no part of the view outlives this function.
         let bytes = unsafe { map.view(size) };
         let header_at = |at: usize| FrameHeader::decode(&bytes[at..], listed.id, at as u64);

@@ -104,3 +104,44 @@ fn readers_see_the_latest_values_while_other_threads_sync_and_compact() {
     let latest: Vec<String> = (0..30).map(|key| format!("{}:{key}=19", 570 + key)).collect();
     assert_eq!(records(&log), latest.join(" "));
 }
+
+/// Cutting a file is the one way to make a map's pages unreadable without a failing disk.
+#[test]
+fn pages_that_cannot_be_read_are_an_error_and_not_a_signal() {
+    let parent = tempfile::tempdir().unwrap();
+    let dir = parent.path().join("log");
+    let mut log = create_on_disk(&dir, 1 << 20);
+    (0..30).for_each(|_| append_text(&mut log, &"x".repeat(10_000)));
+    log.roll().unwrap();
+    log.sync().unwrap();
+    let reader = log.reader();
+    let cut = |suffix, bytes| {
+        let file = std::fs::File::options().write(true).open(&files(&OsFs, &dir, suffix)[0]).unwrap();
+        file.set_len(bytes).unwrap();
+    };
+    assert_eq!(reader.entries(20, 30, usize::MAX).unwrap().len(), 11);
+
+    cut(".index", 0);
+    assert_eq!(reader.entries(20, 30, usize::MAX).unwrap().len(), 11, "an index is rebuilt");
+    cut(".log", 100_000);
+    let errors = [
+        reader.entries(0, 30, usize::MAX).unwrap_err(),
+        reader.entries(20, 30, usize::MAX).unwrap_err(),
+        reader.verify().unwrap_err(),
+        log.snapshot(30).next_chunk(usize::MAX).unwrap_err(),
+    ];
+    for error in errors {
+        assert!(matches!(error, StorageError::Unreadable { .. }), "{error}");
+    }
+}
+
+#[test]
+fn reserved_space_has_real_blocks() {
+    use std::os::unix::fs::MetadataExt;
+    let parent = tempfile::tempdir().unwrap();
+    let dir = parent.path().join("log");
+    let mut log = create_on_disk(&dir, 1 << 30);
+    append_text(&mut log, &"x".repeat(1 << 20));
+    let file = std::fs::metadata(&files(&OsFs, &dir, ".log")[0]).unwrap();
+    assert!(file.len() >= 2 << 20 && file.blocks() * 512 >= file.len(), "{file:?}");
+}

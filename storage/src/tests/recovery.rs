@@ -123,6 +123,23 @@ fn damage_inside_a_sealed_segment_is_never_served() {
 }
 
 #[test]
+fn a_frame_out_of_its_place_is_damage_though_its_checksums_hold() {
+    use crate::format::{frame::FrameHeader, u64_at};
+    for (index, base_offset) in [(1, 0), (3, 0), (2, 1)] {
+        let fs = log_of_three_segments();
+        let change = |file: &mut Vec<u8>| {
+            let (id, at) = (u64_at(file, 16), HEADER as u64);
+            let mut header = FrameHeader::decode(&file[HEADER..], id, at).unwrap();
+            header.entry = EntryHeader { index, base_offset, ..header.entry };
+            file[HEADER..][..64].copy_from_slice(&header.encode(id, at));
+        };
+        fs.corrupt(&files(&fs, DIR, ".log")[1], change).unwrap();
+        let error = open(&fs).unwrap().0.reader().entries(1, 3, usize::MAX).unwrap_err();
+        assert!(error.is_damaged() && error.to_string().contains("out of order"), "{error}");
+    }
+}
+
+#[test]
 fn the_vote_survives_damage_to_either_copy_but_both_are_reported() {
     let state = Path::new(DIR).join("state");
     for at in (0..60).chain(4096..4156) {
@@ -284,4 +301,27 @@ fn entries_that_do_not_fit_and_truncations_of_committed_ones_are_refused() {
     assert!(matches!(log.truncate(2), Err(StorageError::Invalid(_))));
     log.truncate(3).unwrap();
     assert_eq!(texts(&log), ["one..", "two.."]);
+}
+
+#[test]
+fn running_out_of_maps_is_an_error_that_passes_and_loses_nothing() {
+    let fs = SimFs::new(0);
+    let mut log = create(&fs, 1 << 20);
+    append_text(&mut log, "kept");
+    log.sync().unwrap();
+    fs.refuse_maps(true);
+    let rolling = log.roll().unwrap_err();
+    drop(log);
+    for error in [rolling, open(&fs).unwrap_err()] {
+        assert!(!error.is_damaged() && error.to_string().starts_with("cannot map"), "{error}");
+    }
+    fs.refuse_maps(false);
+    assert_eq!(texts(&open(&fs).unwrap().0), ["kept"]);
+}
+
+#[test]
+fn a_log_cannot_start_after_the_last_index() {
+    let checkpoint = Checkpoint { index: u64::MAX, ..Checkpoint::default() };
+    let created = Log::create(Arc::new(SimFs::new(0)), DIR, config(1), checkpoint, HardState::default());
+    assert!(matches!(created, Err(StorageError::Invalid(_))));
 }

@@ -27,6 +27,7 @@ struct Machine {
     /// Every opened file, with a token that lives as long as its handle and its maps.
     in_use: Vec<(Weak<Mutex<Inode>>, Weak<()>)>,
     capacity: Option<u64>,
+    refuses_maps: bool,
     io_count: u64,
     fail_at: Option<u64>,
     crash_at: Option<u64>,
@@ -43,6 +44,7 @@ impl SimFs {
             root: Arc::default(),
             in_use: Vec::new(),
             capacity: None,
+            refuses_maps: false,
             io_count: 0,
             fail_at: None,
             crash_at: None,
@@ -93,6 +95,11 @@ impl SimFs {
     /// Limits the total size of all files.
     pub fn set_capacity(&self, bytes: Option<u64>) {
         self.0.lock().capacity = bytes;
+    }
+
+    /// Says whether the process is at its limit of maps.
+    pub fn refuse_maps(&self, refuse: bool) {
+        self.0.lock().refuses_maps = refuse;
     }
 
     /// The total size of all files, with those that are removed but still open or mapped.
@@ -320,7 +327,10 @@ impl File for SimFile {
     }
 
     fn map(&self, _len: u64) -> io::Result<Arc<dyn Map>> {
-        Ok(Arc::new(self.map.clone()))
+        match self.fs.0.lock().refuses_maps {
+            true => Err(ErrorKind::OutOfMemory.into()),
+            false => Ok(Arc::new(self.map.clone())),
+        }
     }
 }
 
@@ -340,5 +350,12 @@ impl Map for SimMap {
             }
         }
         Bytes::from_owner(Cached(self.inode.lock().cached.clone())).slice(..len as usize)
+    }
+
+    fn load(&self, range: Range<usize>) -> io::Result<()> {
+        match range.end <= self.inode.lock().cached.len() {
+            true => Ok(()),
+            false => Err(ErrorKind::UnexpectedEof.into()),
+        }
     }
 }
