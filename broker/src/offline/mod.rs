@@ -63,9 +63,8 @@ impl StoredLogs {
             .filter(|_| real.parent().is_some_and(|dir| dir.ends_with(PARTITIONS_DIR)))
         else {
             // A copy can have any name, so only what it holds says whether it has secrets.
-            let metadata = read_metadata(path);
-            let is_controller = !metadata.nodes.is_empty() || !metadata.users.is_empty();
-            let lone = StoredLog { dir: path.to_owned(), partition: None, is_controller };
+            let lone =
+                StoredLog { dir: path.to_owned(), partition: None, is_controller: holds_metadata(path) };
             return Ok(Self { logs: vec![lone], problems: Vec::new(), _lock: None });
         };
         let mut all = Self::of_node(data_dir)?;
@@ -150,6 +149,19 @@ fn read_metadata(dir: &Path) -> Metadata {
         ControlFlow::Continue(())
     });
     metadata
+}
+
+/// Whether the log names a node or a user at any point, even one that it later deletes.
+fn holds_metadata(dir: &Path) -> bool {
+    let (mut metadata, mut found) = (Metadata::default(), false);
+    inspect(&OsFs, dir, &mut |finding| {
+        if let Finding::Entry { entry, .. } = finding {
+            drop(metadata.take_stored(&entry));
+            found = !metadata.nodes.is_empty() || !metadata.users.is_empty();
+        }
+        if found { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    });
+    found
 }
 
 /// A word for what the entry is, or `None` if it is from a newer release.
