@@ -45,6 +45,8 @@ pub struct NodeConfig {
     pub move_bytes_per_second: u64,
     /// How often retention and compaction look for work.
     pub clean_interval: Duration,
+    /// The time between two checks of every checksum in this node's logs. The first is at the start.
+    pub scrub_interval: Duration,
     /// The memory that the state of this node's tasks and standbys may use before it spills to disk.
     pub state_budget_bytes: u64,
     /// Logins and rights.
@@ -78,6 +80,7 @@ impl NodeConfig {
             max_log_bytes: None,
             move_bytes_per_second: 100 << 20,
             clean_interval: Duration::from_secs(5),
+            scrub_interval: Duration::from_secs(7 * 24 * 3600),
             state_budget_bytes: 256 << 20,
             access: Default::default(),
             transport: Default::default(),

@@ -72,3 +72,16 @@ pub fn is_on(bug: Bug) -> bool {
 pub const fn is_on(_: Bug) -> bool {
     false
 }
+
+/// How far ahead the system's clock is to seem: the number in the file that `SIM_CLOCK_FILE` names.
+#[cfg(feature = "sim")]
+pub(crate) fn clock_error_ms() -> i64 {
+    static FILE: std::sync::LazyLock<Option<std::ffi::OsString>> =
+        std::sync::LazyLock::new(|| std::env::var_os("SIM_CLOCK_FILE"));
+    FILE.as_ref().and_then(|file| std::fs::read_to_string(file).ok()?.parse().ok()).unwrap_or(0)
+}
+
+#[cfg(not(feature = "sim"))]
+pub(crate) const fn clock_error_ms() -> i64 {
+    0
+}

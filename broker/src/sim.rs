@@ -1,6 +1,7 @@
 //! The cores, for the simulator. Not a stable interface.
 
 pub(crate) mod coordinator;
+pub(crate) mod disk;
 
 use logmill_proto::v1::Error;
 use logmill_storage::Entry;

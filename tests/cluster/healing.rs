@@ -2,11 +2,16 @@
 
 use std::{
     fs,
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
 
-use logmill_client::{ClusterStatus, NewTopic};
+use logmill_client::{ClusterStatus, NewTopic, Position, TopicPartition};
 use logmill_tests::{Cluster, Ledger, Stored, assert_same, eventually, once, read_topic};
+
+const OLD_RECORDS: i64 = 16;
+/// The first segment, and a part of the second.
+const DELETED_RECORDS: i64 = 5;
 
 async fn cluster_with_records(nodes: u32, flags: &[&str]) -> (Cluster, Vec<Stored>) {
     let cluster = Cluster::start_with(nodes, flags).await;
@@ -31,6 +36,59 @@ fn listing(dir: &Path) -> Vec<PathBuf> {
 /// The directories of a node's replicas, the controller's first.
 fn replica_dirs(cluster: &Cluster, node: u32) -> Vec<PathBuf> {
     listing(&cluster.data_dir(node).join("partitions"))
+}
+
+/// Flips a bit in the first entry of a replica's oldest segment, which no start reads. The file stays in place.
+fn flip_an_old_bit(replica: &Path) {
+    let (oldest, mut byte) = (oldest_segment(replica), [0]);
+    oldest.read_exact_at(&mut byte, 60).unwrap();
+    oldest.write_all_at(&[byte[0] ^ 1], 60).unwrap();
+}
+
+fn oldest_segment(replica: &Path) -> fs::File {
+    let mut segments = listing(replica);
+    segments.retain(|path| path.extension().is_some_and(|extension| extension == "log"));
+    assert!(segments.len() > 1, "no segment is sealed");
+    fs::File::options().read(true).write(true).open(&segments[0]).unwrap()
+}
+
+/// Three nodes with one partition of several segments. Gives its leader.
+async fn cluster_with_old_segments(flags: &[&str]) -> (Cluster, u32) {
+    let cluster = Cluster::start_with(3, &[flags, &["--clean-interval", "100ms"]].concat()).await;
+    let client = cluster.client();
+    client
+        .admin()
+        .create_topic(NewTopic::new("t").partitions(1).config("segment.bytes", 20_000))
+        .await
+        .unwrap();
+    cluster.wait_healthy().await;
+    let topic = client.producer().build().await.unwrap().topic::<(), String>("t").await.unwrap();
+    for _ in 0..OLD_RECORDS {
+        topic.send(&(), &"v".repeat(5000)).await.unwrap().await.unwrap();
+    }
+    // Cleaning saves a checkpoint, without which a start would read the whole log.
+    client
+        .admin()
+        .delete_records(&TopicPartition::new("t", 0), Position::Offset(DELETED_RECORDS))
+        .await
+        .unwrap();
+    let is_cleaned = |files: &Vec<PathBuf>| !files[0].to_string_lossy().contains("/00000000000000000001-");
+    for node in 1..=3 {
+        let replica = replica_of(&cluster, node);
+        eventually("the first segment is gone", async || once(listing(&replica), is_cleaned)).await;
+    }
+    let leader = cluster.leader_of("t", 0).await;
+    (cluster, leader)
+}
+
+pub fn replica_of(cluster: &Cluster, node: u32) -> PathBuf {
+    replica_dirs(cluster, node).remove(1)
+}
+
+async fn assert_rebuilt(cluster: &Cluster, replica: &Path) {
+    eventually("the replica is replaced", async || once(replica.exists(), |exists| !exists)).await;
+    cluster.wait_healthy().await;
+    assert_eq!(read_topic(&cluster.client(), "t").await.len() as i64, OLD_RECORDS - DELETED_RECORDS);
 }
 
 /// Flips a bit of every copy of the text in a replica's files.
@@ -97,6 +155,46 @@ async fn damaged_and_missing_replicas_are_rebuilt_under_new_ids() {
         assert!(after.contains(&before[4]), "the healthy replica was kept");
     }
     assert_same(&read_topic(&cluster.client(), "t").await, &written);
+}
+
+#[tokio::test]
+async fn damage_that_nobody_reads_is_found_at_a_start() {
+    let (mut cluster, node) = cluster_with_old_segments(&[]).await;
+    let replica = replica_of(&cluster, node);
+    cluster.stop(node).await;
+    flip_an_old_bit(&replica);
+    cluster.restart(node);
+    assert_rebuilt(&cluster, &replica).await;
+}
+
+#[tokio::test]
+async fn a_page_that_cannot_be_read_costs_a_replica_and_not_the_node() {
+    let (cluster, leader) = cluster_with_old_segments(&[]).await;
+    let replica = replica_of(&cluster, leader);
+    // Cutting a file makes its pages fail as those of a bad disk do.
+    oldest_segment(&replica).set_len(0).unwrap();
+    assert_eq!(read_topic(&cluster.client(), "t").await.len() as i64, OLD_RECORDS - DELETED_RECORDS);
+    cluster.wait_for_log(leader, "the disk cannot read bytes").await;
+    assert_rebuilt(&cluster, &replica).await;
+}
+
+/// After a failed sync, the page cache makes a log look whole in the same way.
+#[tokio::test]
+async fn a_replica_that_lost_data_stays_lost_though_it_looks_whole_after_a_restart() {
+    let (mut cluster, node) = cluster_with_old_segments(&["--scrub-interval", "100ms"]).await;
+    let replica = replica_of(&cluster, node);
+    // Without a controller nothing replaces it yet.
+    let others = [node % 3 + 1, (node + 1) % 3 + 1];
+    others.iter().for_each(|other| cluster.kill(*other));
+    let identity = cluster.data_dir(node).join("node");
+    let before = fs::read(&identity).unwrap();
+    flip_an_old_bit(&replica);
+    eventually("the loss is noted", async || once(fs::read(&identity).unwrap(), |now| *now != before)).await;
+
+    cluster.kill(node);
+    flip_an_old_bit(&replica);
+    (1..=3).for_each(|node| cluster.restart(node));
+    assert_rebuilt(&cluster, &replica).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

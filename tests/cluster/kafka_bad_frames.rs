@@ -12,7 +12,8 @@ fn framed(key: i16, version: i16, body: &[u8]) -> Vec<u8> {
 
 #[tokio::test]
 async fn a_bad_frame_closes_its_connection_after_the_answers_that_are_due() {
-    let (kafka, mut bystander) = Kafka::with_topic("t").await;
+    let (mut kafka, mut bystander) = Kafka::with_topic("t").await;
+    kafka.cluster.cap_memory(1, 64);
     let million_empty_names = [&1_000_000u32.to_be_bytes()[..], &vec![0; 2_000_000]].concat();
     let cases: [(&str, Vec<u8>); 11] = [
         ("no bytes", vec![0; 4]),
@@ -53,7 +54,8 @@ async fn frames_that_never_finish_do_not_hold_up_large_requests() {
 /// Real requests with a few bytes changed, which get further than random bytes do.
 #[tokio::test]
 async fn damaged_requests_get_an_answer_or_a_closed_connection() {
-    let (kafka, mut client) = Kafka::with_topic("t").await;
+    let (mut kafka, mut client) = Kafka::with_topic("t").await;
+    kafka.cluster.cap_memory(1, 128);
     client.create_topic("kept-safe", 1, &[]).await;
     client.produce("kept-safe", &batch(&["k:v"])).await.unwrap();
     let producer = Producer::init(&mut client, "x", 600_000).await;

@@ -85,7 +85,8 @@ async fn calls_over_the_limit_are_refused_until_one_ends() {
 
 #[tokio::test]
 async fn a_message_over_the_limit_is_refused_by_its_size() {
-    let cluster = Cluster::start(1).await;
+    let mut cluster = Cluster::start(1).await;
+    cluster.cap_memory(1, 48);
     let mut client = served(cluster.client_address(1)).await.unwrap();
     let huge = GetMetadataRequest { topics: vec!["t".repeat(MAX_MESSAGE_BYTES)], all_topics: false };
     let refusal = Error::from(client.get_metadata(huge).await.unwrap_err());

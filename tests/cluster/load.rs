@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use logmill_client::{Client, NewTopic, RawRecord};
 use logmill_kafka::protocol::{ApiVersionsRequest, FetchRequest};
-use logmill_tests::{Cluster, eventually, once};
+use logmill_tests::{Cluster, eventually, once, process_status};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::{
-    faults::usage::{descriptors, status},
+    faults::usage::descriptors,
     jobs_support::{create, spec, tasks},
     kafka_client::{batches, fetch_request},
     kafka_cluster::Kafka,
@@ -17,12 +17,12 @@ use crate::{
 const RECORDS_PER_MIB: u32 = 4;
 
 /// Without the mapped logs, which the system can drop.
-fn memory_mib(cluster: &Cluster, node: u32) -> u64 {
-    status(cluster.pid(node), "RssAnon") >> 10
+pub fn memory_mib(cluster: &Cluster, node: u32) -> u64 {
+    process_status(cluster.pid(node), "RssAnon") >> 10
 }
 
 /// Writes numbered records, and gives the most memory that the node had meanwhile.
-async fn write(cluster: &Cluster, topic: &str, mib: Range<u32>, node: u32) -> u64 {
+pub async fn write(cluster: &Cluster, topic: &str, mib: Range<u32>, node: u32) -> u64 {
     let producer = cluster.client_at(node).producer().buffer_bytes(4 << 20).build().await.unwrap();
     let (topic, value) =
         (producer.raw_topic(topic).await.unwrap(), vec![7; (1 << 20) / RECORDS_PER_MIB as usize]);
@@ -35,13 +35,13 @@ async fn write(cluster: &Cluster, topic: &str, mib: Range<u32>, node: u32) -> u6
     most
 }
 
-async fn reader(client: &Client, topic: &str) -> logmill_client::Consumer<i32, ()> {
+pub async fn reader(client: &Client, topic: &str) -> logmill_client::Consumer<i32, ()> {
     let mut consumer = client.consumer().stop_at_end().build();
     consumer.assign_topic(topic).await.unwrap();
     consumer
 }
 
-async fn assert_reads(mut consumer: logmill_client::Consumer<i32, ()>, mib: u32) {
+pub async fn assert_reads(mut consumer: logmill_client::Consumer<i32, ()>, mib: u32) {
     let mut numbers = Vec::new();
     while let Some(record) = consumer.recv().await.unwrap() {
         numbers.push(record.key as u32);
@@ -50,7 +50,7 @@ async fn assert_reads(mut consumer: logmill_client::Consumer<i32, ()>, mib: u32)
 }
 
 #[track_caller]
-fn assert_grew_less(before: u64, after: u64, limit: u64) {
+pub fn assert_grew_less(before: u64, after: u64, limit: u64) {
     println!("memory went from {before} to {after} MiB");
     assert!(after < before + limit, "memory went from {before} to {after} MiB");
 }

@@ -3,6 +3,7 @@
 mod access;
 mod access_routes;
 mod backup;
+mod bad_disks;
 mod cli_errors;
 mod cli_jobs;
 mod cli_nodes;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use logmill_client::{ClusterStatus, ErrorCode, NewTopic, TopicChanges};
-use logmill_tests::{Cluster, Ledger, eventually, once};
+use logmill_tests::{Cluster, Ledger, eventually, once, read_topic};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_rolling_restart_under_load_shows_clients_no_error() {
@@ -51,6 +51,57 @@ async fn a_removal_that_would_cost_a_replica_is_refused() {
     let refusal = admin.remove_node(3).await.unwrap_err();
     assert!(refusal.to_string().contains("topic \"t\" has 3 replicas"), "{refusal}");
     assert_eq!(admin.remove_node(9).await.unwrap_err().code(), Some(ErrorCode::UnknownNode));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_that_was_removed_while_it_was_down_is_turned_away() {
+    let mut cluster = Cluster::start(3).await;
+    let (client, admin) = (cluster.client(), cluster.admin());
+    admin.create_topic(NewTopic::new("t").partitions(3)).await.unwrap();
+    cluster.add_node(&[]);
+    cluster.wait_healthy().await;
+    let ledger = Ledger::start_slowly(&client, "t").await;
+    ledger.wait_for_progress().await;
+    cluster.kill(1);
+    let removal = async || once(admin.remove_node(1).await.unwrap(), |removal| removal.done);
+    eventually("the node is removed", removal).await;
+
+    cluster.restart(1);
+    cluster.wait_for_exit(1).await;
+    assert!(cluster.log(1).contains("node 1 was removed from the cluster"), "{}", cluster.log(1));
+    assert_eq!(cluster.wait_healthy().await.nodes.iter().map(|node| node.id).collect::<Vec<_>>(), [2, 3, 4]);
+    ledger.verify(&client, "t").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_node_that_slept_through_a_topics_recreation_brings_back_no_record() {
+    let cluster = Cluster::start(3).await;
+    let client = cluster.client();
+    client.admin().create_topic(NewTopic::new("t").partitions(1)).await.unwrap();
+    cluster.wait_healthy().await;
+    let old = Ledger::start(&client, "t").await;
+    old.wait_for_progress().await;
+    old.finish().await;
+
+    // It wakes as the leader of the old topic, with the longer log.
+    let sleeper = cluster.leader_of("t", 0).await;
+    cluster.pause(sleeper);
+    let awake = cluster.client_at(sleeper % 3 + 1);
+    let is_down = |status: &Result<ClusterStatus, _>| {
+        status.as_ref().is_ok_and(|status| status.nodes.iter().any(|node| !node.alive))
+    };
+    eventually("it counts as down", async || once(awake.admin().cluster_status().await, is_down))
+        .await
+        .unwrap();
+    awake.admin().delete_topic("t").await.unwrap();
+    awake.admin().create_topic(NewTopic::new("t").partitions(1).replicas(3)).await.unwrap();
+    cluster.resume(sleeper);
+    let topic = awake.producer().build().await.unwrap().topic::<(), String>("t").await.unwrap();
+    assert_eq!(topic.send(&(), &"new".to_owned()).await.unwrap().await.unwrap().offset, 0);
+    cluster.wait_healthy().await;
+    let values: Vec<_> =
+        read_topic(&awake, "t").await.into_iter().map(|record| record.value.unwrap()).collect();
+    assert_eq!(values, ["new"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

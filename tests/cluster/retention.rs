@@ -65,6 +65,39 @@ async fn retention_by_size_keeps_the_newest_records_on_every_replica() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_leaders_clock_that_jumps_either_way_deletes_nothing() {
+    const MONTH_MS: i64 = 30 * 24 * 3600 * 1000;
+    let (mut cluster, clocks) = (Cluster::start_with(3, &EAGER).await, tempfile::tempdir().unwrap());
+    let clock_file = |node: u32| clocks.path().join(node.to_string());
+    cluster.restart_all_with("SIM_CLOCK_FILE", clocks.path()).await;
+    let client = cluster.client();
+    // Retention by size shows when the leader has looked at the records. By time they last a week.
+    let topic =
+        NewTopic::new("t").partitions(1).config("segment.bytes", 3_000).config("retention.bytes", 40_000);
+    client.admin().create_topic(topic.config("retention.ms", MONTH_MS / 4)).await.unwrap();
+    write(&client, 0..40).await.unwrap();
+    cluster.wait_healthy().await;
+
+    let leader = cluster.leader_of("t", 0).await;
+    for (error_ms, logged) in
+        [(MONTH_MS, "ahead of most"), (-MONTH_MS, "behind most"), (0, "agrees with most")]
+    {
+        fs::write(clocks.path().join("next"), error_ms.to_string()).unwrap();
+        fs::rename(clocks.path().join("next"), clock_file(leader)).unwrap();
+        cluster.wait_for_log(leader, logged).await;
+        let end = client.admin().topic_offsets("t").await.unwrap()[0].end;
+        let count = if error_ms < 0 { 40 } else { 10 };
+        write(&client, 0..count).await.unwrap();
+        let end = end + i64::from(count);
+        let start = eventually("the log is trimmed", async || {
+            once(start_offset(&client).await, |start| *start > end - 40)
+        })
+        .await;
+        assert!(end - start > 30, "{} records are left with a clock {error_ms} ms off", end - start);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn retention_by_time_can_be_shortened_live_and_offsets_go_on() {
     let mut cluster = Cluster::start_with(3, &EAGER).await;
     let (client, admin) = (cluster.client(), cluster.admin());

@@ -97,6 +97,14 @@ struct Node {
     flags: Vec<String>,
     variables: BTreeMap<String, String>,
     process: Option<Child>,
+    memory_cap_kib: Option<u64>,
+}
+
+/// A number from a process's status, such as `RssAnon`, which is its memory in KiB without mapped files.
+pub fn process_status(pid: u32, field: &str) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let line = status.lines().find(|line| line.starts_with(field)).expect("the process is alive");
+    line.split_whitespace().nth(1).unwrap().parse().unwrap()
 }
 
 fn owned(flags: &[&str]) -> Vec<String> {
@@ -168,6 +176,17 @@ impl Cluster {
         self.node_mut(id).variables.insert(name.to_owned(), value.to_owned());
     }
 
+    /// Restarts every node with a variable that names a file of its own: its id, in this directory.
+    pub async fn restart_all_with(&mut self, variable: &str, dir: &std::path::Path) {
+        let running = self.running();
+        self.kill_all();
+        for id in running {
+            self.set_variable(id, variable, dir.join(id.to_string()).to_str().unwrap());
+            self.restart(id);
+        }
+        self.wait_healthy().await;
+    }
+
     /// `kill -9`.
     pub fn kill(&mut self, id: u32) {
         let mut process = self.node_mut(id).process.take().expect("the node is running");
@@ -213,6 +232,16 @@ impl Cluster {
         let maximum = getrlimit(Resource::Nofile).maximum;
         let current = if allowed { maximum } else { Some(0) };
         prlimit(Some(process), Resource::Nofile, Rlimit { current, maximum }).unwrap();
+    }
+
+    /// Lets a running node take only so much more memory. Reserving more ends it, and using more of what it has
+    /// reserved already fails the test when the cluster is dropped.
+    pub fn cap_memory(&mut self, id: u32, more_mib: u64) {
+        let (pid, more_kib) = (self.pid(id), more_mib << 10);
+        let bytes = Some((process_status(pid, "VmData") + more_kib) << 10);
+        prlimit(Pid::from_raw(pid as i32), Resource::Data, Rlimit { current: bytes, maximum: bytes })
+            .unwrap();
+        self.node_mut(id).memory_cap_kib = Some(process_status(pid, "VmHWM") + more_kib);
     }
 
     /// Waits until a node has printed this text.
@@ -368,7 +397,16 @@ impl Cluster {
         let [client, peer, kafka, http] = [0, 1, 2, 3].map(|position| free[position].local_addr().unwrap());
         self.nodes.insert(
             id,
-            Node { client, peer, kafka, http, flags: Vec::new(), variables: BTreeMap::new(), process: None },
+            Node {
+                client,
+                peer,
+                kafka,
+                http,
+                flags: Vec::new(),
+                variables: BTreeMap::new(),
+                process: None,
+                memory_cap_kib: None,
+            },
         );
         if let Some(authority) = &self.authority {
             let (certificate, key) = self.certificate_files(id);
@@ -392,6 +430,13 @@ impl Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
+        let peak_and_cap = |node: &mut Node| {
+            let (cap, process) = (node.memory_cap_kib?, node.process.as_mut()?);
+            let is_alive = process.try_wait().ok()?.is_none();
+            Some((is_alive.then(|| process_status(process.id(), "VmHWM")), cap))
+        };
+        let peaks: BTreeMap<_, _> =
+            self.nodes.iter_mut().filter_map(|(id, node)| Some((*id, peak_and_cap(node)?))).collect();
         for process in self.nodes.values_mut().filter_map(|node| node.process.as_mut()) {
             let _ = process.kill();
             let _ = process.wait();
@@ -406,6 +451,12 @@ impl Drop for Cluster {
                 let own_panic =
                     |line: &&str| line.contains("panicked at") && !line.contains("panicked at tests/");
                 assert_eq!(log.lines().find(own_panic), None, "node {id} panicked:\n{log}");
+                if let Some((peak, cap)) = peaks.get(id) {
+                    assert!(
+                        peak.is_some_and(|peak| peak <= *cap),
+                        "node {id} took {peak:?} KiB of {cap}:\n{log}"
+                    );
+                }
             }
         }
     }

@@ -12,7 +12,7 @@ use std::{fmt::Debug, time::Duration};
 
 pub use self::{
     authority::{Authority, Issued},
-    cluster::{ADMIN_PASSWORD, Cluster, ClusterBuilder, binary},
+    cluster::{ADMIN_PASSWORD, Cluster, ClusterBuilder, binary, process_status},
     ledger::{Ledger, Stored, assert_same, read_topic},
     topologies::app,
 };

@@ -79,6 +79,9 @@ pub(crate) struct Settings {
     /// How often retention and compaction look for work [default: 5s]
     #[arg(long, value_name = "TIME", value_parser = parse_duration, help_heading = "Tuning")]
     clean_interval: Option<Duration>,
+    /// The time between two checks of every checksum in this node's logs [default: 168h]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, help_heading = "Tuning")]
+    scrub_interval: Option<Duration>,
     /// The memory for jobs' state, beyond which it spills to disk [default: 256MiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Tuning")]
     state_budget_bytes: Option<u64>,
@@ -137,6 +140,7 @@ impl Settings {
         config.move_bytes_per_second =
             self.move_bytes_per_second.unwrap_or(config.move_bytes_per_second).max(1);
         config.clean_interval = self.clean_interval.unwrap_or(config.clean_interval);
+        config.scrub_interval = self.scrub_interval.unwrap_or(config.scrub_interval);
         config.state_budget_bytes = self.state_budget_bytes.unwrap_or(config.state_budget_bytes);
         Ok(config)
     }

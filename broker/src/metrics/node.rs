@@ -5,7 +5,7 @@ use crate::{
     cluster::{JobState, Metadata},
     ids::PartitionId,
     jobs,
-    node::{MAX_UNACKNOWLEDGED_BYTES, NodeState, now_ms},
+    node::{MAX_UNACKNOWLEDGED_BYTES, NodeState, system_ms},
 };
 
 pub(super) fn add(page: &mut Page, node: &NodeState) {
@@ -42,7 +42,7 @@ fn add_peers(page: &mut Page, node: &NodeState, metadata: &Metadata) {
         "Whether this node hears the other",
         clocks.iter().map(|(labels, clock)| (labels.clone(), clock.is_some().into())),
     );
-    let ahead = |clock: i64| clock.saturating_sub(now_ms()) as f64 / 1000.0;
+    let ahead = |clock: i64| clock.saturating_sub(system_ms()) as f64 / 1000.0;
     page.gauges(
         "logmill_peer_clock_offset_seconds",
         "How far the other's clock was ahead of this node's, less the age of its last report",

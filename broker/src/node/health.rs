@@ -1,19 +1,26 @@
-//! How this node is: free space, the scrub after a start, and the report that the other nodes get.
+//! How this node is: free space, the scrub, and the report that the other nodes get.
 
 use std::{
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use logmill_proto::v1::{Error, ErrorCode};
 
-use super::{NodeState, now_ms};
-use crate::{error::blocking, ids::PartitionId, peer::proto::Report};
+use super::{NodeState, system_ms};
+use crate::{
+    error::blocking,
+    ids::{NodeId, PartitionId},
+    partition::Partition,
+    peer::proto::Report,
+};
 
 const MEASURE_EVERY: Duration = Duration::from_millis(200);
+/// A periodic scrub rests this many times as long as it works, to leave the disk to others.
+const SCRUB_REST: u32 = 3;
 const REPORTED_PROBLEMS: usize = 5;
 
 #[derive(Default)]
@@ -42,7 +49,7 @@ impl NodeState {
     pub fn report(&self) -> Report {
         Report {
             version: env!("CARGO_PKG_VERSION").to_owned(),
-            clock: now_ms(),
+            clock: system_ms(),
             available_bytes: self.health.available_bytes.load(Relaxed),
             disk_full: self.health.is_disk_full(),
             verified: self.health.verified.load(Relaxed),
@@ -50,6 +57,12 @@ impl NodeState {
             quiet_replicas: self.shards.quiet_replicas(),
             problems: self.replica_problems(REPORTED_PROBLEMS),
         }
+    }
+
+    /// What the clocks of the other live nodes said in their last reports.
+    pub fn other_clocks(&self) -> Vec<i64> {
+        let clock = |node: &NodeId| self.presence.with_report(*node, |report| report.clock);
+        self.metadata().nodes.keys().filter_map(clock).collect()
     }
 
     /// Refuses new data for a partition while any live node that holds it is nearly out of space. What is
@@ -97,19 +110,36 @@ pub(super) async fn watch_disk(node: Arc<NodeState>) {
     }
 }
 
-/// Checks every frame once after a start, so that damage is healed while the other copies are still good.
+/// Checks every frame after a start and then periodically, so that damage is healed while the other copies are
+/// still good.
 pub(super) async fn scrub(node: Arc<NodeState>) {
     while !node.has_replicas_of(node.metadata().version) {
         node.presence.pause_for_news().await;
     }
     for local in node.local_partitions() {
-        let reader = local.reader().clone();
-        if let Ok(Err(error)) = blocking(move || reader.verify()).await {
-            local.read_failed(error);
-            // Its failure must be in the report before the report says that the scrub is done.
-            let _ = tokio::time::timeout(Duration::from_secs(1), local.watch().wait_for(|view| view.stopped))
-                .await;
-        }
+        verify(&local).await;
     }
     node.health.verified.store(true, Relaxed);
+    loop {
+        tokio::time::sleep(node.config.scrub_interval).await;
+        // Only ids are kept, since a replica's handle would keep a deleted log's space in use.
+        let replicas: Vec<_> = node.local_partitions().iter().map(|local| local.replica).collect();
+        for replica in replicas {
+            let began = Instant::now();
+            if let Some(local) = node.replica(replica) {
+                verify(&local).await;
+            }
+            tokio::time::sleep(began.elapsed() * SCRUB_REST).await;
+        }
+    }
+}
+
+async fn verify(local: &Partition) {
+    let reader = local.reader().clone();
+    if let Ok(Err(error)) = blocking(move || reader.verify()).await {
+        local.read_failed(error);
+        // Its failure must be in the report before the report says that the scrub is done.
+        let _ =
+            tokio::time::timeout(Duration::from_secs(1), local.watch().wait_for(|view| view.stopped)).await;
+    }
 }

@@ -222,9 +222,12 @@ impl NodeState {
         // The verdict knows only what has ended by now, so the compaction goes no further.
         let state = local.state().clone();
         let through_index = through_index.min(state.compactable_index());
+        // Tombstones expire by the earliest clock, but are not stamped with it: it may be far behind.
+        let now = now_ms();
+        let caution_ms = now.saturating_sub(self.cautious_clock()).max(0);
         let compaction = Compaction {
-            now: self.cautious_clock(),
-            delete_retention_ms: config.delete_retention_ms,
+            now,
+            delete_retention_ms: config.delete_retention_ms.saturating_add(caution_ms),
             keep_tombstones_from_offset: crate::jobs::first_unread_offset(self, local.id).await,
             map_bytes: KEY_MAP_BYTES,
             verdict: compaction_verdict(state),
@@ -234,9 +237,6 @@ impl NodeState {
 
     /// The earliest of the live nodes' clocks, so that one which jumps ahead deletes nothing.
     fn cautious_clock(&self) -> i64 {
-        let metadata = self.metadata();
-        let others =
-            metadata.nodes.keys().filter_map(|node| self.presence.with_report(*node, |report| report.clock));
-        others.fold(now_ms(), i64::min)
+        self.other_clocks().into_iter().fold(now_ms(), i64::min)
     }
 }

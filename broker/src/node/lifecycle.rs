@@ -121,7 +121,10 @@ impl Node {
                 rack,
                 leaving: false,
             },
+            #[cfg(not(feature = "sim"))]
             fs: Arc::new(OsFs),
+            #[cfg(feature = "sim")]
+            fs: crate::sim::disk::file_system(),
             identity,
             shards,
             links: Default::default(),
@@ -280,8 +283,8 @@ fn check(config: &NodeConfig) -> Result<(), NodeError> {
             "--peers founds a cluster and --join enters one; give only one of them".to_owned()
         } else if config.rack.len() > 100 {
             "the rack label is too long; use at most 100 bytes".to_owned()
-        } else if config.clean_interval.is_zero() {
-            "the cleaning interval must be more than zero".to_owned()
+        } else if config.clean_interval.is_zero() || config.scrub_interval.is_zero() {
+            "--clean-interval and --scrub-interval must be more than zero".to_owned()
         } else if let Some(error) = bad_address {
             error.message
         } else {

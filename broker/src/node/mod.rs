@@ -1,5 +1,6 @@
 //! A running node: what its parts share, and the background work that keeps it in step with the cluster.
 
+mod clock;
 mod health;
 mod identity;
 mod janitor;
@@ -10,7 +11,6 @@ mod replicas;
 use std::{
     hash::{BuildHasher, RandomState},
     sync::Arc,
-    time::{SystemTime, UNIX_EPOCH},
 };
 
 use logmill_storage::Fs;
@@ -20,11 +20,12 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 #[cfg(feature = "sim")]
 pub use self::janitor::compaction_verdict;
 pub use self::lifecycle::{Listeners, Node};
-use self::{health::Health, identity::IdentityFile, replicas::Replicas};
 pub(crate) use self::{
+    clock::{compare_clocks, now_ms, system_ms},
     identity::Identity,
     replicas::{PARTITIONS_DIR, parse_replica_dir},
 };
+use self::{health::Health, identity::IdentityFile, replicas::Replicas};
 use crate::{
     NodeConfig, NodeError,
     cluster::{Metadata, NodeRecord},
@@ -97,11 +98,6 @@ impl NodeState {
     pub fn fail(&self, error: NodeError) {
         self.fatal.send_modify(|first| *first = first.take().or(Some(error)));
     }
-}
-
-/// The wall clock, in milliseconds since the Unix epoch.
-pub(crate) fn now_ms() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |elapsed| elapsed.as_millis() as i64)
 }
 
 /// A positive 63-bit number, seeded by the operating system.

@@ -16,7 +16,7 @@ use tokio::sync::watch;
 use super::proto::Report;
 use crate::{
     ids::{DiskId, NodeId, PartitionId, ReplicaId},
-    node::NodeState,
+    node::{NodeState, compare_clocks},
     replica::Claim,
 };
 
@@ -213,7 +213,7 @@ impl NodeState {
     }
 }
 
-/// Marks nodes as down when they fall silent, or never speak.
+/// Marks nodes as down when they fall silent, or never speak, and compares the clocks of the rest.
 pub(crate) async fn watch_peers(node: Arc<NodeState>) {
     loop {
         let slept_at = Instant::now();
@@ -223,8 +223,9 @@ pub(crate) async fn watch_peers(node: Arc<NodeState>) {
             continue;
         }
         node.mark_down(|_, peer| peer.heard_at.elapsed() > SILENCE_LIMIT);
+        let metadata = node.metadata();
+        compare_clocks(node.other_clocks(), metadata.nodes.len());
         if node.presence.started.elapsed() > SILENCE_LIMIT {
-            let metadata = node.metadata();
             let mut peers = node.presence.peers.write();
             for (id, record) in metadata.nodes.iter().filter(|(id, _)| **id != node.id) {
                 peers.entry(*id).or_insert_with(|| {

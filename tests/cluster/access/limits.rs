@@ -73,7 +73,8 @@ async fn a_client_that_is_held_back_loses_and_reorders_nothing() {
 
 #[tokio::test]
 async fn what_is_too_large_or_too_many_is_refused_with_its_limit() {
-    let cluster = Cluster::builder(1).admin().start().await;
+    let mut cluster = Cluster::builder(1).admin().start().await;
+    cluster.cap_memory(1, 256);
     let (admin, wire) = (cluster.admin(), Wire::to(&cluster, 1).basic("admin", ADMIN_PASSWORD));
     create(&cluster.client(), "t", 1).await;
 

@@ -2,6 +2,8 @@
 
 use std::{fs, os::unix::fs::MetadataExt, path::Path};
 
+use logmill_tests::process_status;
+
 use super::disks::files;
 
 /// Each resource, with how much more of it than before is no sign of a leak.
@@ -15,13 +17,6 @@ const SLACK: [(&str, u64); 5] = [
 
 pub type Usage = [u64; SLACK.len()];
 
-/// A number from the process's status, such as `RssAnon`, which is its memory in KiB without mapped files.
-pub fn status(pid: u32, field: &str) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse().unwrap()
-}
-
 pub fn descriptors(pid: u32) -> u64 {
     fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count() as u64
 }
@@ -34,10 +29,10 @@ pub fn measure(pid: u32, data_dir: &Path, growing: &[u64]) -> Usage {
     let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
     let bounded = files(data_dir).into_iter().filter(|path| !grows(&path.to_string_lossy()));
     [
-        status(pid, "RssAnon"),
+        process_status(pid, "RssAnon"),
         descriptors(pid),
         maps.lines().filter(|map| !grows(map)).count() as u64,
-        status(pid, "Threads"),
+        process_status(pid, "Threads"),
         bounded.filter_map(|path| path.metadata().ok()).map(|file| file.blocks() / 2).sum(),
     ]
 }

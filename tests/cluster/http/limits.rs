@@ -11,7 +11,8 @@ use crate::jobs_support::{create, spec};
 
 #[tokio::test]
 async fn large_and_slow_requests_are_refused_and_hold_up_no_other() {
-    let cluster = Cluster::start(1).await;
+    let mut cluster = Cluster::start(1).await;
+    cluster.cap_memory(1, 64);
     let mut half_a_head = TcpStream::connect(cluster.http_address(1)).await.unwrap();
     half_a_head.write_all(b"GET /healthz HTTP/1.1\r\nhost: loc").await.unwrap();
 

@@ -1,0 +1,97 @@
+//! A real node whose disk hangs, or fails a sync.
+
+use std::fs;
+
+use logmill_tests::{Cluster, Ledger, eventually, once};
+use tempfile::TempDir;
+
+use crate::{
+    healing::replica_of,
+    jobs_support::create,
+    load::{assert_grew_less, assert_reads, memory_mib, reader, write},
+};
+
+/// Three nodes, with one partition of the topic `t`.
+struct BadDisks {
+    cluster: Cluster,
+    orders: TempDir,
+    leader: u32,
+}
+
+impl BadDisks {
+    async fn start() -> Self {
+        let (mut cluster, orders) = (Cluster::start(3).await, tempfile::tempdir().unwrap());
+        cluster.restart_all_with("SIM_DISK_FILE", orders.path()).await;
+        create(&cluster.client(), "t", 1).await;
+        cluster.wait_healthy().await;
+        Self { leader: cluster.leader_of("t", 0).await, cluster, orders }
+    }
+
+    fn strike_leader(&self, fault: &str) {
+        let next = self.orders.path().join("next");
+        fs::write(&next, format!("{fault} {}", replica_of(&self.cluster, self.leader).display())).unwrap();
+        fs::rename(next, self.orders.path().join(self.leader.to_string())).unwrap();
+    }
+
+    async fn wait_for_held_threads(&self, least: usize) {
+        let held = || self.cluster.log(self.leader).matches("a thread is held").count();
+        eventually("threads wait for the disk", async || once(held(), |held| *held >= least)).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn one_failed_sync_costs_the_replica_and_no_record() {
+    let disks = BadDisks::start().await;
+    let (client, replica) = (disks.cluster.client(), replica_of(&disks.cluster, disks.leader));
+    let ledger = Ledger::start_slowly(&client, "t").await;
+    ledger.wait_for_progress().await;
+    disks.strike_leader("failed-sync");
+    eventually("the replica is replaced", async || once(replica.exists(), |exists| !exists)).await;
+    ledger.wait_for_progress().await;
+    disks.cluster.wait_healthy().await;
+    ledger.verify(&client, "t").await;
+}
+
+#[tokio::test]
+async fn a_node_whose_syncs_hang_stops_leading_and_keeps_little() {
+    let disks = BadDisks::start().await;
+    let (cluster, node) = (&disks.cluster, disks.leader);
+    let before = memory_mib(cluster, node);
+    disks.strike_leader("hung-syncs");
+    let most = write(cluster, "t", 0..256, node).await;
+    disks.wait_for_held_threads(1).await;
+    eventually("another node leads", async || once(cluster.leader_of("t", 0).await, |now| *now != node))
+        .await;
+    assert_grew_less(before, most, 192);
+
+    disks.strike_leader("none");
+    cluster.wait_healthy().await;
+    assert_reads(reader(&cluster.client(), "t").await, 256).await;
+}
+
+#[tokio::test]
+async fn reads_that_wait_for_the_disk_hold_up_no_write() {
+    let mut disks = BadDisks::start().await;
+    let (leader, follower) = (disks.leader, disks.leader % 3 + 1);
+    disks.cluster.kill(follower);
+    write(&disks.cluster, "t", 0..2, leader).await;
+    disks.strike_leader("hung-reads");
+    disks.cluster.restart(follower);
+    disks.wait_for_held_threads(1).await;
+
+    // More than the node has async threads.
+    let count = 2 + std::thread::available_parallelism().unwrap().get().min(64);
+    let mut readers = Vec::new();
+    for _ in 0..count {
+        readers.push(tokio::spawn(assert_reads(reader(&disks.cluster.client(), "t").await, 2)));
+    }
+    disks.wait_for_held_threads(1 + count).await;
+    write(&disks.cluster, "t", 2..3, leader).await;
+    assert_eq!(disks.cluster.leader_of("t", 0).await, leader);
+
+    disks.strike_leader("none");
+    for reader in readers {
+        reader.await.unwrap();
+    }
+    disks.cluster.wait_healthy().await;
+}
