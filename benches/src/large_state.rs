@@ -67,9 +67,7 @@ pub fn measure(directory: &Path, partitions: u32, scale: f64) -> Result<LargeSta
     let planned_keys = ((KEYS * scale) as u32).max(MAX_UPDATES);
     let budget_mib = ((BUDGET_MIB * scale) as u32).max(4);
     let mut logmill = Logmill::start_with(directory, &["--state-budget-bytes", &format!("{budget_mib}MiB")])?;
-    logmill.create_topic("amounts", partitions)?;
-    let params = ["--param", "input=amounts", "--param", "output=sums"];
-    logmill.run(&[&["job", "submit", "sum", "--native", "sum-by-key"][..], &params].concat())?;
+    start_job(&mut logmill, partitions)?;
 
     let ids = logmill.nodes.iter().map(Process::id).collect();
     let (row, peak_memory_bytes) = peak_memory_of(ids, || {
@@ -94,6 +92,22 @@ pub fn measure(directory: &Path, partitions: u32, scale: f64) -> Result<LargeSta
         })
     })?;
     Ok(LargeState { peak_memory_bytes, ..row })
+}
+
+/// The same table without a failover. Running out of time is an error.
+pub fn load_and_check(logmill: &mut Logmill, directory: &Path, partitions: u32, keys: u32) -> Result<()> {
+    start_job(logmill, partitions)?;
+    let loaded = load(logmill, directory, keys)?;
+    match check_table(logmill, directory, loaded, 0, Instant::now() + SCAN_LIMIT)? {
+        checked if checked == keys => Ok(()),
+        checked => Err(format!("there was time for only {checked} of {keys} keys; lower --scale").into()),
+    }
+}
+
+fn start_job(logmill: &mut Logmill, partitions: u32) -> Result<()> {
+    logmill.create_topic("amounts", partitions)?;
+    let params = ["--param", "input=amounts", "--param", "output=sums"];
+    logmill.run(&[&["job", "submit", "sum", "--native", "sum-by-key"][..], &params].concat()).map(drop)
 }
 
 fn start_producer(logmill: &Logmill, directory: &Path) -> Result<Process> {

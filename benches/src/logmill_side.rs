@@ -42,7 +42,7 @@ impl Logmill {
             let data = directory.join(format!("node-{id}"));
             let mut command = program()?;
             command.args(["serve", "--node-id", &id.to_string(), "--peers", &peers.join(",")]);
-            command.args(["--kafka-listen", "127.0.0.1:0"]).args(settings);
+            command.args(["--kafka-listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0"]).args(settings);
             command.args(["--listen", &client_addresses[id - 1], "--peer-listen", &peer_addresses[id - 1]]);
             command
                 .arg("--data-dir")

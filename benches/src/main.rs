@@ -1,6 +1,7 @@
 //! Logmill and Apache Kafka, side by side. The method is in `docs/performance.md`.
 
 mod corpus;
+mod growth;
 mod idle;
 mod kafka;
 mod large_state;
@@ -97,8 +98,12 @@ fn run(arguments: &Arguments) -> Result<()> {
     let runs = arguments.runs.unwrap_or(if arguments.quick { 1 } else { 3 });
     fs::create_dir_all(&arguments.directory)?;
     let cache = arguments.directory.canonicalize()?;
-    let rows: Vec<_> =
-        arguments.rows.iter().copied().filter(|row| !matches!(row, Row::Idle | Row::LargeState)).collect();
+    let rows: Vec<_> = arguments
+        .rows
+        .iter()
+        .copied()
+        .filter(|row| !matches!(row, Row::Idle | Row::LargeState | Row::Growth))
+        .collect();
     let runs_on = |side| arguments.only.is_none_or(|only| only == side);
 
     let jars = (runs_on(Side::Kafka) && !rows.is_empty())
@@ -127,6 +132,7 @@ fn run(arguments: &Arguments) -> Result<()> {
         rows: rows.iter().map(blank).collect(),
         idle: None,
         large_state: None,
+        growth: None,
     };
     if runs_on(Side::Logmill) && !rows.is_empty() {
         in_empty_directory(&cache, |directory| {
@@ -157,6 +163,9 @@ fn run(arguments: &Arguments) -> Result<()> {
         report.large_state = Some(in_empty_directory(&cache, |directory| {
             large_state::measure(directory, arguments.partitions, scale)
         })?);
+    }
+    if runs_on(Side::Logmill) && arguments.rows.contains(&Row::Growth) {
+        report.growth = Some(growth::measure(&cache, arguments.partitions, scale)?);
     }
     if arguments.json {
         println!("{}", serde_json::to_string_pretty(&report)?);

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
+use crate::growth::Growth;
 use crate::idle::Idle;
 use crate::large_state::LargeState;
 use crate::machine::Machine;
@@ -17,6 +18,7 @@ pub struct Report {
     pub rows: Vec<RowReport>,
     pub idle: Option<Idle>,
     pub large_state: Option<LargeState>,
+    pub growth: Option<Growth>,
 }
 
 #[derive(Serialize)]
@@ -100,6 +102,9 @@ impl fmt::Display for Report {
         }
         if let Some(large_state) = &self.large_state {
             large_state.fmt(out)?;
+        }
+        if let Some(growth) = &self.growth {
+            growth.fmt(out)?;
         }
         let machine = &self.machine;
         let synced = machine.synced_bytes_per_second / 1e6;

@@ -28,6 +28,8 @@ pub enum Row {
     Idle,
     /// Logmill alone: the memory that a table of 20 million keys takes, and its failover
     LargeState,
+    /// Logmill alone: time and resources with ten times the data, keys and partitions
+    Growth,
 }
 
 /// The sizes that both systems get.
@@ -55,6 +57,7 @@ impl Row {
             Self::Wordcount => "Word count",
             Self::Idle => "Idle partitions",
             Self::LargeState => "Large state",
+            Self::Growth => "Growth",
         }
     }
 
@@ -69,7 +72,7 @@ impl Row {
             Self::Produce100B | Self::Consume => scaled(4e6),
             Self::Produce1Kb => scaled(5e5),
             Self::Wordcount => workload.corpus.as_ref().map_or(0, |corpus| corpus.words),
-            Self::Idle | Self::LargeState => 0,
+            Self::Idle | Self::LargeState | Self::Growth => 0,
         }
     }
 
@@ -80,7 +83,7 @@ impl Row {
             Self::Produce100B => 30,
             Self::Wordcount => 25,
             Self::Produce1Kb => 12,
-            Self::Consume | Self::Idle | Self::LargeState => 4,
+            Self::Consume | Self::Idle | Self::LargeState | Self::Growth => 4,
         })
     }
 
@@ -145,7 +148,7 @@ fn consume(system: &mut dyn System, topic: &str, records: u64, size: usize) -> R
     Ok((consumed.seconds, cost))
 }
 
-fn check_records(consumed: &Consumed, records: u64, size: usize) -> Result<()> {
+pub fn check_records(consumed: &Consumed, records: u64, size: usize) -> Result<()> {
     let found = (consumed.records, consumed.bytes, consumed.sequence_sum);
     let expected = (records, records * size as u64, records * (records - 1) / 2);
     if found != expected {
