@@ -179,9 +179,7 @@ impl CleanJob {
 
         if !trimmed.is_empty() || compaction.is_none() {
             // These can be rebuilt, and on a full disk they make room for the new manifest.
-            trimmed
-                .iter()
-                .for_each(|segment| self.catalog.home.discard(&segment.summary().index_file_name()));
+            trimmed.iter().for_each(|segment| segment.discard_index());
             self.replace_front(trimmed, Vec::new(), None, None)?;
         }
         if let Some(compaction) = compaction {

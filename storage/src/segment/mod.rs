@@ -176,6 +176,14 @@ impl Segment {
         }
     }
 
+    /// Removes a sealed segment's index file, and lets go of its map, which would keep the space in use.
+    pub fn discard_index(&self) {
+        self.home.discard(&self.summary().index_file_name());
+        if let index @ Index::Mapped(..) = &mut self.published.lock().index {
+            *index = Index::Unloaded;
+        }
+    }
+
     /// Verifies the entries below `end_index`, and works out their summary and index.
     pub fn scan(&self, end_index: u64) -> Result<(Summary, Vec<u8>)> {
         let mut frames = self.frames();
