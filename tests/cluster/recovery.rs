@@ -125,6 +125,12 @@ async fn a_job_whose_output_is_lost_fails_until_it_is_reset() {
     cluster.wait_healthy().await;
     let lost = cluster.leader_of("out", 0).await;
     cluster.kill(lost);
+    // This one's output can never be delivered, since those before it will be missing.
+    write(&client, "in", ["c:3"]).await;
+    let read = async || {
+        tasks(&client.jobs().describe("copy").await.ok()?).next()?.inputs.first().map(|input| input.offset)
+    };
+    eventually("it is committed", async || once(read().await, |offset| *offset == Some(3))).await;
 
     let plans = recover_fully(&cluster, &format!("--lost {lost}"));
     assert_eq!(plans[0]["controller"], false);
@@ -139,10 +145,10 @@ async fn a_job_whose_output_is_lost_fails_until_it_is_reset() {
     refusal(jobs.reset("copy", JobStart::Beginning, ResetState::Keep).await, ErrorCode::Refused);
 
     jobs.reset("copy", JobStart::Beginning, ResetState::Clear).await.unwrap();
-    write(&client, "in", ["c:3"]).await;
+    write(&client, "in", ["d:4"]).await;
     assert_copied(&client).await;
     jobs.wait("bystander").await.unwrap();
-    assert_eq!(texts(&client, "other").await, ["a:1", "b:2", "c:3"]);
+    assert_eq!(texts(&client, "other").await, ["a:1", "b:2", "c:3", "d:4"]);
     assert_eq!(cluster.wait_healthy().await.nodes.len(), 2);
 }
 

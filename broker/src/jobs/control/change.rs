@@ -192,6 +192,10 @@ impl Change<'_> {
         let mut drained_run = 0;
         loop {
             let job = self.take_lease(drained_run).await?;
+            // Its outputs may wait for ever behind ones that are lost, and its changelogs are about to go.
+            if job.check_intact().is_err() {
+                return Ok(job);
+            }
             let renew = async {
                 loop {
                     tokio::time::sleep(RENEW_EVERY).await;
@@ -221,6 +225,9 @@ impl Change<'_> {
         let committed = self.node.update(|edit| {
             let mut job = JobRecord::clone(find(edit, &rested.name)?);
             self.check_unchanged(&job)?;
+            if self.old.check_intact().is_ok() {
+                job.check_intact()?;
+            }
             if !self.is_own(job.drain) || job.run != rested.run {
                 return Err(unavailable(format!("job {} went on meanwhile; retry", job.name)));
             }
