@@ -40,16 +40,20 @@ fn replica_dirs(cluster: &Cluster, node: u32) -> Vec<PathBuf> {
 
 /// Flips a bit in the first entry of a replica's oldest segment, which no start reads. The file stays in place.
 fn flip_an_old_bit(replica: &Path) {
-    let (oldest, mut byte) = (oldest_segment(replica), [0]);
+    let (oldest, mut byte) = (open_oldest_segment(replica), [0]);
     oldest.read_exact_at(&mut byte, 60).unwrap();
     oldest.write_all_at(&[byte[0] ^ 1], 60).unwrap();
 }
 
-fn oldest_segment(replica: &Path) -> fs::File {
+fn open_oldest_segment(replica: &Path) -> fs::File {
+    fs::File::options().read(true).write(true).open(oldest_segment(replica)).unwrap()
+}
+
+fn oldest_segment(replica: &Path) -> PathBuf {
     let mut segments = listing(replica);
     segments.retain(|path| path.extension().is_some_and(|extension| extension == "log"));
     assert!(segments.len() > 1, "no segment is sealed");
-    fs::File::options().read(true).write(true).open(&segments[0]).unwrap()
+    segments.remove(0)
 }
 
 /// Three nodes with one partition of several segments. Gives its leader.
@@ -66,17 +70,16 @@ async fn cluster_with_old_segments(flags: &[&str]) -> (Cluster, u32) {
     for _ in 0..OLD_RECORDS {
         topic.send(&(), &"v".repeat(5000)).await.unwrap().await.unwrap();
     }
+    cluster.wait_healthy().await;
+    let first_segments = [1, 2, 3].map(|node| oldest_segment(&replica_of(&cluster, node)));
     // Cleaning saves a checkpoint, without which a start would read the whole log.
     client
         .admin()
         .delete_records(&TopicPartition::new("t", 0), Position::Offset(DELETED_RECORDS))
         .await
         .unwrap();
-    let is_cleaned = |files: &Vec<PathBuf>| !files[0].to_string_lossy().contains("/00000000000000000001-");
-    for node in 1..=3 {
-        let replica = replica_of(&cluster, node);
-        eventually("the first segment is gone", async || once(listing(&replica), is_cleaned)).await;
-    }
+    let left = || first_segments.iter().filter(|segment| segment.exists()).count();
+    eventually("the first segments are gone", async || once(left(), |left| *left == 0)).await;
     let leader = cluster.leader_of("t", 0).await;
     (cluster, leader)
 }
@@ -172,7 +175,7 @@ async fn a_page_that_cannot_be_read_costs_a_replica_and_not_the_node() {
     let (cluster, leader) = cluster_with_old_segments(&[]).await;
     let replica = replica_of(&cluster, leader);
     // Cutting a file makes its pages fail as those of a bad disk do.
-    oldest_segment(&replica).set_len(0).unwrap();
+    open_oldest_segment(&replica).set_len(0).unwrap();
     assert_eq!(read_topic(&cluster.client(), "t").await.len() as i64, OLD_RECORDS - DELETED_RECORDS);
     cluster.wait_for_log(leader, "the disk cannot read bytes").await;
     assert_rebuilt(&cluster, &replica).await;

@@ -6,7 +6,7 @@
 use std::{
     sync::{
         LazyLock,
-        atomic::{AtomicBool, AtomicI64, Ordering::Relaxed},
+        atomic::{AtomicI64, Ordering::Relaxed},
     },
     time::{Instant, SystemTime, UNIX_EPOCH},
 };
@@ -20,13 +20,14 @@ const TOLERANCE_MS: u64 = 60_000;
 static AGREED: LazyLock<Agreed> = LazyLock::new(|| Agreed {
     origin: Instant::now(),
     time_at_origin: system_ms().into(),
-    overrules: false.into(),
+    direction: 0.into(),
 });
 
 struct Agreed {
     origin: Instant,
     time_at_origin: AtomicI64,
-    overrules: AtomicBool,
+    /// 1 if the system's clock was last found ahead, -1 if behind, and 0 if it agreed.
+    direction: AtomicI64,
 }
 
 impl Agreed {
@@ -53,16 +54,21 @@ pub(crate) fn compare_clocks(mut clocks: Vec<i64>, nodes: usize) {
     clocks.push(own);
     let Some(agreed) = agreed_time(clocks, nodes) else { return };
     AGREED.time_at_origin.store(agreed.saturating_sub(AGREED.elapsed_ms()), Relaxed);
-    let overrules = own.abs_diff(agreed) > TOLERANCE_MS;
-    match (AGREED.overrules.swap(overrules, Relaxed), overrules) {
-        (false, true) => tracing::warn!(
+    let direction = disagreement_ms(own, agreed).signum();
+    match (AGREED.direction.swap(direction, Relaxed) != direction, direction) {
+        (false, _) => {}
+        (true, 0) => tracing::info!("this machine's clock agrees with most nodes' again"),
+        (true, _) => tracing::warn!(
             "this machine's clock is {} s {} most nodes', so the node goes by theirs; correct it",
             own.abs_diff(agreed) / 1000,
             if own > agreed { "ahead of" } else { "behind" }
         ),
-        (true, false) => tracing::info!("this machine's clock agrees with most nodes' again"),
-        _ => {}
     }
+}
+
+/// How far one clock is ahead of another, or 0 if they agree.
+pub(super) fn disagreement_ms(one: i64, other: i64) -> i64 {
+    if one.abs_diff(other) > TOLERANCE_MS { one.saturating_sub(other) } else { 0 }
 }
 
 /// The median, if the clocks of a majority of all nodes are near it.

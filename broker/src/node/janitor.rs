@@ -10,7 +10,7 @@ use logmill_record::Batch;
 use logmill_storage::{CleanPolicy, Compaction, Entry, SegmentInfo, Verdict};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{NodeState, now_ms};
+use super::{NodeState, clock::disagreement_ms, now_ms};
 use crate::{
     cluster::{Metadata, TopicConfig},
     error::unavailable,
@@ -222,9 +222,9 @@ impl NodeState {
         // The verdict knows only what has ended by now, so the compaction goes no further.
         let state = local.state().clone();
         let through_index = through_index.min(state.compactable_index());
-        // Tombstones expire by the earliest clock, but are not stamped with it: it may be far behind.
+        // Tombstones wait for a clock that is far behind, but are not stamped with it.
         let now = now_ms();
-        let caution_ms = now.saturating_sub(self.cautious_clock()).max(0);
+        let caution_ms = disagreement_ms(now, self.cautious_clock()).max(0);
         let compaction = Compaction {
             now,
             delete_retention_ms: config.delete_retention_ms.saturating_add(caution_ms),

@@ -37,7 +37,9 @@ struct Faulty<T: ?Sized> {
 impl<T: ?Sized> Faulty<T> {
     fn suffers(&self, fault: &str) -> bool {
         let orders = std::fs::read_to_string(&self.orders).unwrap_or_default();
-        orders.split_once(' ').is_some_and(|(ordered, dir)| ordered == fault && self.path.starts_with(dir))
+        // As text, since a log's first files are opened while its directory still has a suffix.
+        let is_in = |dir| self.path.to_string_lossy().starts_with(dir);
+        orders.split_once(' ').is_some_and(|(ordered, dir)| ordered == fault && is_in(dir))
     }
 
     fn hang_during(&self, fault: &str) {
