@@ -85,3 +85,16 @@ pub(crate) fn clock_error_ms() -> i64 {
 pub(crate) const fn clock_error_ms() -> i64 {
     0
 }
+
+/// The oldest and newest peer protocol that the node is to claim: `SIM_PEER_PROTOCOLS`, such as `1-2`.
+#[cfg(feature = "sim")]
+pub(crate) fn peer_protocols() -> Option<(u32, u32)> {
+    let range = std::env::var("SIM_PEER_PROTOCOLS").ok()?;
+    let (oldest, newest) = range.split_once('-')?;
+    Some((oldest.parse().ok()?, newest.parse().ok()?))
+}
+
+#[cfg(not(feature = "sim"))]
+pub(crate) const fn peer_protocols() -> Option<(u32, u32)> {
+    None
+}

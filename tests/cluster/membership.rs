@@ -189,3 +189,30 @@ async fn a_node_that_shares_no_protocol_version_is_told_to_upgrade() {
         "a newer node that still speaks version 1 is heard"
     );
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn releases_that_share_a_peer_protocol_roll_and_one_that_shares_none_is_refused() {
+    let mut cluster = Cluster::start(3).await;
+    let client = cluster.client();
+    client.admin().create_topic(NewTopic::new("t").partitions(3)).await.unwrap();
+    let ledger = Ledger::start_slowly(&client, "t").await;
+
+    cluster.stop(1).await;
+    cluster.set_variable(1, "SIM_PEER_PROTOCOLS", "2-2");
+    cluster.restart(1);
+    cluster.wait_for_log(1, "peer protocols 2 to 2 and the other 1 to 1; upgrade the older one").await;
+    ledger.wait_for_progress().await;
+    cluster.kill(1);
+    cluster.set_variable(1, "SIM_PEER_PROTOCOLS", "1-2");
+    cluster.restart(1);
+    cluster.wait_healthy().await;
+
+    for (node, protocols) in [(2, "1-2"), (3, "1-2"), (1, "2-2")] {
+        cluster.stop(node).await;
+        cluster.set_variable(node, "SIM_PEER_PROTOCOLS", protocols);
+        cluster.restart(node);
+        cluster.wait_healthy().await;
+        ledger.wait_for_progress().await;
+    }
+    ledger.verify(&client, "t").await;
+}

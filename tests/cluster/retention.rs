@@ -6,6 +6,7 @@ use logmill_client::{Client, ErrorCode, NewTopic, Position, RawRecord, TopicChan
 use logmill_tests::{Cluster, eventually, once, read_topic};
 
 const EAGER: [&str; 2] = ["--clean-interval", "50ms"];
+const MONTH_MS: i64 = 30 * 24 * 3600 * 1000;
 
 /// Writes records of about 1 KB, each in a batch of its own.
 async fn write(client: &Client, keys: impl IntoIterator<Item = u32>) -> logmill_client::Result<()> {
@@ -26,6 +27,11 @@ async fn keys(client: &Client) -> Vec<u32> {
 
 async fn start_offset(client: &Client) -> i64 {
     client.admin().topic_offsets("t").await.unwrap()[0].start
+}
+
+fn set_clock_error(clocks: &Path, node: u32, error_ms: i64) {
+    fs::write(clocks.join("next"), error_ms.to_string()).unwrap();
+    fs::rename(clocks.join("next"), clocks.join(node.to_string())).unwrap();
 }
 
 /// How many records' values are in the files under a directory.
@@ -66,9 +72,7 @@ async fn retention_by_size_keeps_the_newest_records_on_every_replica() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_leaders_clock_that_jumps_either_way_deletes_nothing() {
-    const MONTH_MS: i64 = 30 * 24 * 3600 * 1000;
     let (mut cluster, clocks) = (Cluster::start_with(3, &EAGER).await, tempfile::tempdir().unwrap());
-    let clock_file = |node: u32| clocks.path().join(node.to_string());
     cluster.restart_all_with("SIM_CLOCK_FILE", clocks.path()).await;
     let client = cluster.client();
     // Retention by size shows when the leader has looked at the records. By time they last a week.
@@ -82,8 +86,7 @@ async fn a_leaders_clock_that_jumps_either_way_deletes_nothing() {
     for (error_ms, logged) in
         [(MONTH_MS, "ahead of most"), (-MONTH_MS, "behind most"), (0, "agrees with most")]
     {
-        fs::write(clocks.path().join("next"), error_ms.to_string()).unwrap();
-        fs::rename(clocks.path().join("next"), clock_file(leader)).unwrap();
+        set_clock_error(clocks.path(), leader, error_ms);
         cluster.wait_for_log(leader, logged).await;
         let end = client.admin().topic_offsets("t").await.unwrap()[0].end;
         let count = if error_ms < 0 { 40 } else { 10 };
@@ -95,6 +98,29 @@ async fn a_leaders_clock_that_jumps_either_way_deletes_nothing() {
         .await;
         assert!(end - start > 30, "{} records are left with a clock {error_ms} ms off", end - start);
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn tombstones_expire_by_the_clocks_of_all_and_not_by_the_leaders_alone() {
+    let (mut cluster, clocks) = (Cluster::start_with(3, &EAGER).await, tempfile::tempdir().unwrap());
+    cluster.restart_all_with("SIM_CLOCK_FILE", clocks.path()).await;
+    let (client, admin) = (cluster.client(), cluster.admin());
+    admin.create_topic(NewTopic::new("t").partitions(1).config("cleanup.policy", "compact")).await.unwrap();
+    write(&client, [0, 1]).await.unwrap();
+    let producer = client.producer().build().await.unwrap().raw_topic("t").await.unwrap();
+    producer.send_raw(RawRecord::new(Some(b"0"), None)).await.unwrap().await.unwrap();
+    admin.compact_topic("t").await.unwrap();
+    cluster.wait_healthy().await;
+
+    let leader = cluster.leader_of("t", 0).await;
+    set_clock_error(clocks.path(), leader, MONTH_MS);
+    cluster.wait_for_log(leader, "ahead of most").await;
+    write(&client, [1]).await.unwrap();
+    admin.compact_topic("t").await.unwrap();
+    assert_eq!(keys(&client).await, [0, 1]);
+
+    (1..=3).for_each(|node| set_clock_error(clocks.path(), node, MONTH_MS));
+    eventually("the tombstone is gone", async || once(keys(&client).await, |keys| *keys == [1])).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -21,8 +21,9 @@ use crate::{
     error::{invalid, unavailable},
     ids::{DiskId, NodeId, PartitionId, ReplicaId},
     peer::{
-        PROTOCOL, hello,
+        hello,
         proto::{HelloResponse, RegisterRequest, RegisterResponse, peer_client::PeerClient},
+        protocol,
     },
 };
 
@@ -230,7 +231,7 @@ impl NodeState {
             node: self.id.0,
             record: serde_json::to_vec(&self.record).map_err(|error| invalid(error.to_string()))?.into(),
             lost_controller: self.lost_controller().map(|replica| replica.0),
-            protocol: Some(PROTOCOL),
+            protocol: Some(protocol()),
         };
         let answer =
             timeout(REGISTER_TIMEOUT, PeerClient::new(self.connect(address)?).register(request)).await;

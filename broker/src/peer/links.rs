@@ -18,10 +18,9 @@ use tokio_util::sync::CancellationToken;
 use tonic::transport::{Channel, Endpoint};
 
 use super::{
-    PROTOCOL,
     presence::REPORT_EVERY,
     proto::{Envelope, Opening, peer_client::PeerClient},
-    wire,
+    protocol, wire,
 };
 use crate::{
     error::{invalid, unavailable},
@@ -190,7 +189,7 @@ async fn run_lane(
             disk: node.disk.0,
             peer_address: node.record.peer_address.clone(),
             control,
-            protocol: Some(PROTOCOL),
+            protocol: Some(protocol()),
         };
         // The connection owns the stream, and would go on draining the queue after the call has ended.
         let attempt = closed.child_token();

@@ -25,17 +25,21 @@ pub(crate) mod proto {
 
 /// The peer protocol versions that this release speaks. A release that changes the protocol raises `newest`,
 /// and uses the change only towards nodes that have announced it.
-pub(crate) const PROTOCOL: proto::Protocol = proto::Protocol { oldest: 1, newest: 1 };
+pub(crate) fn protocol() -> proto::Protocol {
+    let (oldest, newest) = crate::planted::peer_protocols().unwrap_or((1, 1));
+    proto::Protocol { oldest, newest }
+}
 
 /// Refuses a node with which this one shares no protocol version.
 pub(crate) fn check_protocol(theirs: Option<proto::Protocol>) -> Result<(), logmill_proto::v1::Error> {
     let proto::Protocol { oldest, newest } = theirs.unwrap_or_default();
-    if oldest <= PROTOCOL.newest && newest >= PROTOCOL.oldest {
+    let ours = protocol();
+    if oldest <= ours.newest && newest >= ours.oldest {
         return Ok(());
     }
     let message = format!(
         "one node speaks peer protocols {oldest} to {newest} and the other {} to {}; upgrade the older one",
-        PROTOCOL.oldest, PROTOCOL.newest
+        ours.oldest, ours.newest
     );
     Err(logmill_proto::v1::Error::new(logmill_proto::v1::ErrorCode::Refused, message))
 }

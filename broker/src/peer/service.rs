@@ -8,8 +8,9 @@ use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{
-    PROTOCOL, check_protocol,
+    check_protocol,
     proto::{self, Done, peer_server::Peer},
+    protocol,
     snapshot::receive_snapshot,
     wire,
 };
@@ -44,7 +45,7 @@ impl Peer for PeerService {
             disk: self.0.disk.0,
             cluster: identity.cluster,
             founders: identity.founders.iter().map(|(node, disk)| (node.0, disk.0)).collect(),
-            protocol: Some(PROTOCOL),
+            protocol: Some(protocol()),
         }))
     }
 
