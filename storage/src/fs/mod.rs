@@ -81,15 +81,24 @@ pub trait Map: Debug + Send + Sync {
 
 /// Durably creates a directory and its missing parents.
 pub fn create_dir_all(fs: &dyn Fs, dir: &Path) -> Result<(), StorageError> {
-    if !fs.exists(dir).at("look for", dir)? {
-        create_dir_all(fs, parent(dir))?;
-        match fs.create_dir(dir) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-            other => other.at("create", dir)?,
-        }
-        sync_dir(fs, parent(dir))?;
+    use io::ErrorKind::{AlreadyExists, InvalidInput, PermissionDenied, ReadOnlyFilesystem};
+
+    if fs.exists(dir).at("look for", dir)? {
+        // Whoever made it may have died before syncing its name.
+        return match fs.sync_dir(parent(dir)) {
+            // Someone else provided it, in a parent that this process cannot open or change.
+            Err(error) if matches!(error.kind(), PermissionDenied | ReadOnlyFilesystem | InvalidInput) => {
+                Ok(())
+            }
+            other => other.at("sync", parent(dir)),
+        };
     }
-    Ok(())
+    create_dir_all(fs, parent(dir))?;
+    match fs.create_dir(dir) {
+        Err(error) if error.kind() == AlreadyExists => {}
+        other => other.at("create", dir)?,
+    }
+    sync_dir(fs, parent(dir))
 }
 
 pub(crate) fn parent(path: &Path) -> &Path {

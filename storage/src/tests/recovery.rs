@@ -242,6 +242,20 @@ fn creating_and_destroying_are_atomic() {
 }
 
 #[test]
+fn directories_left_by_a_killed_process_are_made_durable() {
+    let dir = Path::new("/node/data/partitions");
+    for (io, seed) in (0..12).flat_map(|io| (0..8).map(move |seed| (io, seed))) {
+        let fs = SimFs::new(seed);
+        fs.crash_after(io);
+        let _ = crate::create_dir_all(&fs, dir);
+        fs.restart();
+        crate::create_dir_all(&fs, dir).unwrap();
+        fs.power_loss();
+        assert!(fs.exists(dir).unwrap(), "it is lost after a kill at IO {io}, with seed {seed}");
+    }
+}
+
+#[test]
 fn a_small_file_is_replaced_whole_or_not_at_all() {
     let path = Path::new("/identity");
     for (io, seed) in (0..6).flat_map(|io| (0..8).map(move |seed| (io, seed))) {

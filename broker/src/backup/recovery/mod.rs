@@ -257,13 +257,15 @@ pub(super) async fn take_step(node: &Arc<NodeState>, request: RefoundRequest) ->
     }
     let aside = node.config.data_dir.join(format!("set-aside-{}", now_ms()));
     for id in request.set_aside.into_iter().map(ReplicaId).filter(is_here) {
-        let aside = aside.clone();
+        let (fs, aside) = (node.fs.clone(), aside.clone());
         let keep = move |dir: &std::path::Path| {
             if !dir.exists() {
                 return Ok(());
             }
-            let moved = std::fs::create_dir_all(&aside)
-                .and_then(|()| std::fs::rename(dir, aside.join(dir.file_name().unwrap_or_default())));
+            let moved = logmill_storage::create_dir_all(&*fs, &aside)
+                .map_err(std::io::Error::other)
+                .and_then(|()| fs.rename(dir, &aside.join(dir.file_name().unwrap_or_default())))
+                .and_then(|()| fs.sync_dir(&aside));
             moved.map_err(|error| {
                 Error::new(ErrorCode::Storage, format!("cannot move {}: {error}", dir.display()))
             })
