@@ -103,6 +103,11 @@ fn chosen_seeds() -> Option<Range<u64>> {
 }
 
 #[test]
+fn a_window_closes_after_its_tasks_wall_clock_is_set_back() {
+    Scenario::Windows.run(350, None).unwrap();
+}
+
+#[test]
 fn sweep_logs() {
     Scenario::Logs.sweep(0..10, Path::OF_REPLICAS);
 }

@@ -5,6 +5,7 @@ use logmill_streams::runtime::{JobCode, Run, StoreId, Task, TaskError, TaskSetup
 use super::{
     Assignment, Cursor, Mode, Summary, TaskSpec,
     access::Access,
+    clock::TaskClock,
     feed::Feed,
     formats::write_changes,
     io::{Next, Now, Step},
@@ -46,8 +47,7 @@ pub struct Host {
     overlay: Overlay,
     /// What the task said after its last step.
     last_run: Run,
-    /// The latest wall-clock time seen, since the task's own never goes back.
-    wall: i64,
+    clock: TaskClock,
     /// When work that is not committed began.
     working_since: Option<i64>,
     dropped_stores: Vec<StoreId>,
@@ -83,7 +83,7 @@ impl Host {
             feed: Feed::new(owner, spec, &positions, last),
             overlay: Overlay::default(),
             last_run: Run::Busy,
-            wall: now.wall,
+            clock: TaskClock::new(now),
             working_since: None,
             dropped_stores,
         };
@@ -106,8 +106,8 @@ impl Host {
         if !self.feed.has_started() || self.last_run == Run::CommitDue {
             return Ok(());
         }
-        self.wall = self.wall.max(step.now.wall);
-        if self.last_run == Run::Busy || self.task.deadline().is_some_and(|time| time <= self.wall) {
+        self.clock.advance(step.now);
+        if self.last_run == Run::Busy || self.task.deadline().is_some_and(|time| time <= self.clock.time()) {
             self.working_since.get_or_insert(step.now.steady);
             self.last_run = self.call(step, store, |task, now, access| task.run(now, access))?;
         }
@@ -115,7 +115,7 @@ impl Host {
             step.next.by(Next::Now);
         } else if let Some(time) = self.task.deadline() {
             // A deadline that is still due after a step can only be met by the next commit.
-            let wait = time.saturating_sub(self.wall).max(LEAST_WAIT);
+            let wait = time.saturating_sub(self.clock.time()).max(LEAST_WAIT);
             step.next.by(Next::At(step.now.steady.saturating_add(wait)));
         }
         Ok(())
@@ -216,7 +216,7 @@ impl Host {
             failure: None,
             refusal: None,
         };
-        call(&mut self.task, self.wall, &mut access).map_err(|error| match access.refusal {
+        call(&mut self.task, self.clock.time(), &mut access).map_err(|error| match access.refusal {
             Some(why) => Ending::Failed(JobFailure::new(why)),
             None => ending(error, access.failure),
         })

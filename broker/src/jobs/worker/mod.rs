@@ -17,6 +17,7 @@
 
 mod access;
 mod assignment;
+mod clock;
 mod feed;
 mod formats;
 mod global;
