@@ -153,15 +153,18 @@ impl NodeState {
     fn give_up_unreadable(&self, metadata: &Metadata) {
         let is_well =
             |node| self.presence.with_report(node, |report| report.problems.is_empty()) == Some(true);
-        let can_spare = |placement: &Placement| {
-            placement.replicas.len() > 2 && placement.nodes().all(|node| node == self.id || is_well(node))
+        // The placement is only a target: its replicas may still be empty, and need this one to fill them.
+        let can_spare = |partition, replica| {
+            let placement = metadata.placement(partition);
+            placement.is_some_and(|placement| placement.nodes().all(|node| node == self.id || is_well(node)))
+                && self.presence.claim(partition).is_some_and(|(_, claim)| claim.can_spare(replica))
         };
         let failed = self.replicas.failed.lock().clone();
         for (replica, (partition, failure, at)) in failed {
             // By then the others' reports show what struck them at the same time.
             if let Failure::Unreadable(cause) = failure
                 && at.elapsed() > RETRY_EVERY
-                && metadata.placement(partition).is_some_and(can_spare)
+                && can_spare(partition, replica)
                 && let Some((_, failure, _)) = self.replicas.failed.lock().get_mut(&replica)
             {
                 *failure = Failure::Lost(cause);

@@ -89,6 +89,14 @@ pub struct Claim {
     pub in_sync: Vec<ReplicaId>,
 }
 
+impl Claim {
+    /// Whether a majority of the voters keeps up without this replica.
+    pub(crate) fn can_spare(&self, replica: ReplicaId) -> bool {
+        let others = self.in_sync.iter().filter(|id| **id != replica && self.membership.is_voter(**id));
+        others.count() > self.membership.voters.len() / 2
+    }
+}
+
 /// A replica's position, as readers need it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct View {
@@ -149,5 +157,25 @@ pub fn snapshot_checkpoint(message: &Message) -> logmill_storage::Checkpoint {
         index: metadata.index,
         term: metadata.term,
         data: Bytes::clone(&snapshot.data),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_replica_can_be_spared_only_if_a_majority_of_voters_keeps_up_without_it() {
+        let spares_first = |voters: &[u64], learners: &[u64], in_sync: &[u64]| {
+            let membership =
+                Membership { voters: voters.to_vec(), learners: learners.to_vec(), ..Membership::default() };
+            let in_sync = in_sync.iter().copied().map(ReplicaId).collect();
+            Claim { term: 1, membership, in_sync }.can_spare(ReplicaId(1))
+        };
+        assert!(spares_first(&[1, 2, 3], &[], &[2, 3]));
+        assert!(spares_first(&[2], &[1], &[2]), "a learner");
+        assert!(!spares_first(&[1, 2, 3], &[4], &[1, 2, 4]), "while a dead voter is replaced");
+        assert!(!spares_first(&[1], &[2, 3], &[1, 2, 3]), "the only voter");
+        assert!(!spares_first(&[1, 2], &[], &[1, 2]));
     }
 }
