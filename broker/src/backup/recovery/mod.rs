@@ -28,6 +28,7 @@ use logmill_proto::{
     MAX_MESSAGE_BYTES,
     v1::{Error, ErrorCode, RecoverClusterRequest, RecoverClusterResponse, backup_client::BackupClient},
 };
+use logmill_storage::StorageError;
 use tokio::time::timeout;
 
 use self::plan::Plan;
@@ -39,6 +40,7 @@ use crate::{
     error::{blocking, storage_error, unavailable},
     ids::{DiskId, NodeId, PartitionId, ReplicaId},
     node::{NodeState, now_ms},
+    partition::Partition,
     peer::proto::{RefoundRequest, Refounded, SurveyRequest, SurveyResponse},
     replica::Membership,
 };
@@ -236,8 +238,7 @@ pub(super) async fn take_step(node: &Arc<NodeState>, request: RefoundRequest) ->
     let is_here = |id: &ReplicaId| id.node() == node.id;
     for id in request.verify.into_iter().map(ReplicaId).filter(is_here) {
         let local = node.replica(id).ok_or_else(|| unavailable("a replica has stopped"))?;
-        // A damaged one stops, so that the next plan goes on from another.
-        blocking(move || local.reader().verify().map_err(|error| local.read_failed(error))).await??;
+        blocking(move || local.reader().verify().map_err(|error| unverified(&local, error))).await??;
     }
     let logs = node.hold_logs().await;
     for (id, epoch) in request.sole_voters.into_iter().filter(|(id, _)| is_here(&ReplicaId(*id))) {
@@ -273,4 +274,17 @@ pub(super) async fn take_step(node: &Arc<NodeState>, request: RefoundRequest) ->
         logs.with_closed(id, keep).await?;
     }
     Ok(Refounded {})
+}
+
+/// A damaged copy stops for good, so that the next plan goes on from another. A failed read may pass, and this is
+/// the longest copy, so giving it up is left to the administrator.
+fn unverified(local: &Partition, error: StorageError) -> Error {
+    let is_damaged = error.is_damaged();
+    let mut failed = local.read_failed(error);
+    if !is_damaged {
+        failed.message.push_str(
+            "; if that lasts, stop the node, move the replica's folder out of its data directory, and start it again",
+        );
+    }
+    failed
 }

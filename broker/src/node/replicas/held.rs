@@ -37,8 +37,10 @@ impl NodeState {
         let lost = |(id, (_, failure, _)): (&ReplicaId, &(_, Failure, _))| match failure {
             Failure::Lost(_) => Ok(*id),
             other => {
-                let message =
-                    format!("a replica has stopped, and may have lost nothing: {other}; mend that first");
+                let message = format!(
+                    "a replica has stopped, and may have lost nothing: {other}; mend that first, or give that copy \
+                     up: stop the node, move the replica's folder out of its data directory, and start it again"
+                );
                 Err(Error::new(ErrorCode::Refused, message))
             }
         };
