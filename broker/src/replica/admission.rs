@@ -111,6 +111,12 @@ fn admit_deliveries(
     sender: Sender,
     deliveries: Vec<Delivery>,
 ) -> Result<Vec<Draft>, Error> {
+    // A job that a recovery broke is reset without waiting for its tasks, so one may still be sending.
+    if tip.is_superseded(sender) {
+        let message = "the job has written here since a reset that this task predates; if that lasts, run \
+                       `logmill job reset --clear-state`";
+        return Err(Error::new(ErrorCode::Refused, message));
+    }
     let mut next = tip.delivered(sender) + 1;
     let mut drafts = Vec::new();
     for Delivery { sequence, note, batch } in deliveries {
@@ -134,4 +140,29 @@ fn admit_deliveries(
         });
     }
     Ok(drafts)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ids::JobId;
+
+    #[test]
+    fn no_delivery_from_before_a_reset_follows_one_from_after_it() {
+        let sender = |job, epoch, partition| Sender { job: JobId(job), epoch, stage: 0, partition };
+        let mut tip = PartitionState::default();
+        for sender in [sender(1, 0, 0), sender(2, 0, 0), sender(2, 1, 1), sender(3, 5, 0)] {
+            tip.mark_delivered(DeliveryOrigin { sender, sequence: 1, note: Bytes::new() });
+        }
+        let admit = |sender| {
+            let next = Delivery { sequence: tip.delivered(sender) + 1, note: Bytes::new(), batch: None };
+            admit_deliveries(&tip, sender, vec![next])
+                .map(|drafts| drafts.len())
+                .map_err(|error| error.code())
+        };
+        assert_eq!(admit(sender(2, 0, 0)), Err(ErrorCode::Refused));
+        for current in [sender(1, 0, 0), sender(2, 1, 0), sender(2, 1, 1), sender(2, 2, 0), sender(4, 0, 0)] {
+            assert_eq!(admit(current), Ok(1), "{current:?}");
+        }
+    }
 }

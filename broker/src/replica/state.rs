@@ -203,6 +203,12 @@ impl PartitionState {
         self.find_mark(sender).map_or(0, |found| self.marks[found].sequence)
     }
 
+    /// Whether the sender's job has delivered here in a later epoch.
+    pub(super) fn is_superseded(&self, sender: Sender) -> bool {
+        let later = self.marks.partition_point(|mark| (mark.job, mark.epoch) <= (sender.job.0, sender.epoch));
+        self.marks.get(later).is_some_and(|mark| mark.job == sender.job.0)
+    }
+
     /// Each sender's last sequence.
     pub fn delivery_marks(&self) -> impl Iterator<Item = (Sender, u64)> {
         self.marks.iter().map(|&DeliveryMark { job, epoch, stage, partition, sequence }| {
@@ -313,7 +319,7 @@ impl PartitionState {
         self.marks.binary_search_by_key(&key, |mark| (mark.job, mark.epoch, mark.stage, mark.partition))
     }
 
-    fn mark_delivered(&mut self, DeliveryOrigin { sender, sequence, .. }: DeliveryOrigin) {
+    pub(super) fn mark_delivered(&mut self, DeliveryOrigin { sender, sequence, .. }: DeliveryOrigin) {
         match self.find_mark(sender) {
             Ok(found) => self.marks[found].sequence = sequence,
             Err(place) => {
