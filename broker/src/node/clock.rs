@@ -16,30 +16,49 @@ use crate::planted;
 /// Clocks this close agree.
 const TOLERANCE_MS: u64 = 60_000;
 
+/// Stands for a time that no majority has agreed on yet.
+const UNKNOWN: i64 = i64::MIN;
+
 /// One for the process, like the clock that it guards.
-static AGREED: LazyLock<Agreed> = LazyLock::new(|| Agreed {
-    origin: Instant::now(),
-    time_at_origin: system_ms().into(),
-    direction: 0.into(),
-});
+static AGREED: Agreed = Agreed::new();
 
 struct Agreed {
-    origin: Instant,
-    time_at_origin: AtomicI64,
+    /// The agreed time less the steady clock's.
+    offset: AtomicI64,
     /// 1 if the system's clock was last found ahead, -1 if behind, and 0 if it agreed.
     direction: AtomicI64,
 }
 
 impl Agreed {
-    fn elapsed_ms(&self) -> i64 {
-        self.origin.elapsed().as_millis() as i64
+    const fn new() -> Self {
+        Self { offset: AtomicI64::new(UNKNOWN), direction: AtomicI64::new(0) }
+    }
+
+    fn time(&self, own: i64, steady: i64) -> i64 {
+        match self.offset.load(Relaxed) {
+            UNKNOWN => own,
+            offset => {
+                let agreed = offset.saturating_add(steady);
+                if disagreement_ms(own, agreed) == 0 { own } else { agreed }
+            }
+        }
+    }
+
+    /// Gives how far the system's clock is ahead, if it has begun or ceased to disagree.
+    fn compare(&self, own: i64, steady: i64, mut clocks: Vec<i64>, nodes: usize) -> Option<i64> {
+        clocks.push(own);
+        // A node without metadata does not know what a majority is.
+        if let Some(agreed) = agreed_time(clocks, nodes).filter(|_| nodes > 0) {
+            self.offset.store(agreed.saturating_sub(steady), Relaxed);
+        }
+        let ahead = own.saturating_sub(self.time(own, steady));
+        (self.direction.swap(ahead.signum(), Relaxed) != ahead.signum()).then_some(ahead)
     }
 }
 
 /// The time in milliseconds since the Unix epoch.
 pub(crate) fn now_ms() -> i64 {
-    let agreed = AGREED.time_at_origin.load(Relaxed).saturating_add(AGREED.elapsed_ms());
-    Some(system_ms()).filter(|own| own.abs_diff(agreed) <= TOLERANCE_MS).unwrap_or(agreed)
+    AGREED.time(system_ms(), steady_ms())
 }
 
 /// What this machine's clock says, right or wrong.
@@ -48,20 +67,20 @@ pub(crate) fn system_ms() -> i64 {
         + planted::clock_error_ms()
 }
 
+fn steady_ms() -> i64 {
+    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+    ORIGIN.elapsed().as_millis() as i64
+}
+
 /// Takes the clocks of the other nodes that are up, in a cluster of so many nodes.
-pub(crate) fn compare_clocks(mut clocks: Vec<i64>, nodes: usize) {
-    let own = system_ms();
-    clocks.push(own);
-    let Some(agreed) = agreed_time(clocks, nodes) else { return };
-    AGREED.time_at_origin.store(agreed.saturating_sub(AGREED.elapsed_ms()), Relaxed);
-    let direction = disagreement_ms(own, agreed).signum();
-    match (AGREED.direction.swap(direction, Relaxed) != direction, direction) {
-        (false, _) => {}
-        (true, 0) => tracing::info!("this machine's clock agrees with most nodes' again"),
-        (true, _) => tracing::warn!(
+pub(crate) fn compare_clocks(clocks: Vec<i64>, nodes: usize) {
+    match AGREED.compare(system_ms(), steady_ms(), clocks, nodes) {
+        None => {}
+        Some(0) => tracing::info!("this machine's clock agrees with most nodes' again"),
+        Some(ahead) => tracing::warn!(
             "this machine's clock is {} s {} most nodes', so the node goes by theirs; correct it",
-            own.abs_diff(agreed) / 1000,
-            if own > agreed { "ahead of" } else { "behind" }
+            ahead.unsigned_abs() / 1000,
+            if ahead > 0 { "ahead of" } else { "behind" }
         ),
     }
 }
@@ -82,6 +101,26 @@ fn agreed_time(mut clocks: Vec<i64>, nodes: usize) -> Option<i64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    const DAY: i64 = 24 * 3600 * 1000;
+
+    #[test]
+    fn a_clock_that_is_corrected_before_any_majority_is_followed() {
+        let agreed = Agreed::new();
+        assert_eq!(agreed.compare(DAY, 0, vec![], 0), None);
+        assert_eq!(agreed.compare(DAY + 200, 200, vec![], 3), None);
+        assert_eq!(agreed.time(9 * DAY, 400), 9 * DAY);
+    }
+
+    #[test]
+    fn a_jump_is_overruled_and_reported_once_though_no_majority_is_left() {
+        let agreed = Agreed::new();
+        assert_eq!(agreed.compare(DAY, 0, vec![DAY], 2), None);
+        assert_eq!(agreed.compare(9 * DAY + 200, 200, vec![DAY + 200], 2), Some(8 * DAY));
+        assert_eq!(agreed.compare(9 * DAY + 400, 400, vec![DAY + 400], 2), None);
+        assert_eq!(agreed.time(9 * DAY + 500, 500), DAY + 500);
+        assert_eq!(agreed.compare(DAY + 600, 600, vec![], 2), Some(0));
+    }
 
     #[test]
     fn only_a_majority_sets_the_time() {
