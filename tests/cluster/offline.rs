@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::{
     cli_support::{Ended, Run, logmill},
-    jobs_support::{assert_says, write},
+    jobs_support::{assert_says, create, write},
 };
 
 fn files(dir: &Path) -> BTreeMap<PathBuf, (SystemTime, Vec<u8>)> {
@@ -94,6 +94,19 @@ async fn a_sound_node_is_listed_and_dumped() {
     hides_secrets(in_place);
     std::fs::rename(in_place, &moved).unwrap();
     hides_secrets(&moved);
+}
+
+/// Compaction can leave that key alone in the controller's oldest segment.
+#[tokio::test]
+async fn a_copied_log_that_holds_only_the_login_key_hides_it() {
+    let mut cluster = Cluster::start(1).await;
+    create(&cluster.client(), "t", 1).await;
+    write(&cluster.client(), "t", ["login_key:\x01\"c2VjcmV0\""]).await;
+    cluster.stop(1).await;
+    let dir = cluster.data_dir(1);
+    let verified = log(&dir, "verify --json").json();
+    fs::rename(verified["logs"][1]["dir"].as_str().unwrap(), dir.join("moved")).unwrap();
+    assert_says(&log(&dir.join("moved"), "dump").ok(), r#""key":"login_key","value":"(not shown)""#);
 }
 
 #[tokio::test]

@@ -151,13 +151,13 @@ fn read_metadata(dir: &Path) -> Metadata {
     metadata
 }
 
-/// Whether the log names a node or a user at any point, even one that it later deletes.
+/// Whether the log has a node, a user or the login key at any point, even one that it later deletes.
 fn holds_metadata(dir: &Path) -> bool {
     let (mut metadata, mut found) = (Metadata::default(), false);
     inspect(&OsFs, dir, &mut |finding| {
         if let Finding::Entry { entry, .. } = finding {
             drop(metadata.take_stored(&entry));
-            found = !metadata.nodes.is_empty() || !metadata.users.is_empty();
+            found = !metadata.nodes.is_empty() || !metadata.users.is_empty() || metadata.login_key.is_some();
         }
         if found { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     });
