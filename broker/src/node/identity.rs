@@ -156,6 +156,7 @@ fn set_logs_aside(dir: &Path, has_peers: bool) -> Result<(), NodeError> {
             fs::rename(entry.path(), aside.join(entry.file_name())).map_err(|error| unusable(dir, &error))?;
         }
     }
+    File::open(&aside).and_then(|aside| aside.sync_all()).map_err(|error| unusable(dir, &error))?;
     tracing::error!(
         "the file `node` is missing or damaged, so this node copies everything from its peers; \
          delete {} once the cluster is healthy",
