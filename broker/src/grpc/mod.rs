@@ -2,6 +2,7 @@
 //! the coordinators' public services, so that forwarding a call to another node is making the same call there.
 
 mod admin;
+mod health;
 mod log;
 mod login;
 mod socket;
@@ -17,7 +18,6 @@ use logmill_proto::{
     },
 };
 use tonic::service::Routes;
-use tonic_health::ServingStatus;
 
 use crate::{
     Broker, NodeError, coordinator, jobs,
@@ -31,7 +31,6 @@ pub(crate) const CONNECTION_WINDOW: u32 = 32 << 20;
 pub(crate) const MAX_FRAME: u32 = 1 << 20;
 pub(crate) const KEEP_ALIVE_EVERY: Duration = Duration::from_secs(2);
 pub(crate) const KEEP_ALIVE_LIMIT: Duration = Duration::from_secs(8);
-const HEALTH_POLL: Duration = Duration::from_millis(200);
 
 fn public_routes(node: &Arc<NodeState>) -> Routes {
     let broker = Broker::new(node.clone());
@@ -49,7 +48,6 @@ pub(crate) fn serve(
     clients: TcpListener,
     peers: TcpListener,
 ) -> Result<(), NodeError> {
-    let (reporter, health) = tonic_health::server::health_reporter();
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(FILE_DESCRIPTOR_SET)
@@ -58,7 +56,7 @@ pub(crate) fn serve(
     let unreflected = |error| NodeError::Config(format!("cannot describe the API: {error}"));
     let for_clients =
         coordinator::add_routes(jobs::add_routes(public_routes(node), node, false), node, false)
-            .add_service(health.max_decoding_message_size(login::MAX_OPEN_BYTES))
+            .add_service(health::server(node).max_decoding_message_size(login::MAX_OPEN_BYTES))
             .add_service(reflection().build_v1().map_err(unreflected)?)
             .add_service(reflection().build_v1alpha().map_err(unreflected)?);
     let for_peers = coordinator::add_routes(jobs::add_routes(Routes::default(), node, true), node, true)
@@ -67,17 +65,5 @@ pub(crate) fn serve(
     let for_peers = crate::backup::add_routes(for_peers, node, true);
     socket::listen(node, clients, login::gated(for_clients, Broker::new(node.clone())), Port::Clients)?;
     socket::listen(node, peers, for_peers, Port::Peers)?;
-
-    let watched = node.clone();
-    node.spawn(async move {
-        let mut reported = None;
-        loop {
-            let status = if watched.is_ready() { ServingStatus::Serving } else { ServingStatus::NotServing };
-            if reported.replace(status) != Some(status) {
-                reporter.set_service_status("", status).await;
-            }
-            tokio::time::sleep(HEALTH_POLL).await;
-        }
-    });
     Ok(())
 }

@@ -13,7 +13,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoRe
 from logmill.v1 import admin_pb2, admin_pb2_grpc, common_pb2, log_pb2, log_pb2_grpc
 
 TIMEOUT = 30
-LISTENERS = ("--listen", "--peer-listen")
+LISTENERS = ("--listen", "--peer-listen", "--http-listen")
 
 
 class PlainGrpc(unittest.TestCase):
@@ -42,6 +42,9 @@ class PlainGrpc(unittest.TestCase):
         cls.addClassCleanup(cls.channel.close)
         cls.admin = admin_pb2_grpc.AdminStub(cls.channel)
         cls.log = log_pb2_grpc.LogStub(cls.channel)
+        cls.health = health_pb2_grpc.HealthStub(cls.channel)
+        # Asked at once, since it must not lag behind `cluster status`.
+        cls.first_health = cls.health.Check(health_pb2.HealthCheckRequest(), timeout=TIMEOUT)
 
     def create(self, topic):
         self.admin.CreateTopic(admin_pb2.CreateTopicRequest(name=topic, partitions=1), timeout=TIMEOUT)
@@ -99,8 +102,11 @@ class PlainGrpc(unittest.TestCase):
         self.assertEqual(result.error.code, common_pb2.ERROR_CODE_CORRUPT_BATCH)
 
     def test_health(self):
-        answer = health_pb2_grpc.HealthStub(self.channel).Check(health_pb2.HealthCheckRequest(), timeout=TIMEOUT)
-        self.assertEqual(answer.status, health_pb2.HealthCheckResponse.SERVING)
+        serving = health_pb2.HealthCheckResponse.SERVING
+        self.assertEqual(self.first_health.status, serving)
+        watch = self.health.Watch(health_pb2.HealthCheckRequest(), timeout=TIMEOUT)
+        self.addCleanup(watch.cancel)
+        self.assertIn(serving, (answer.status for answer in watch))
 
     def test_reflection_describes_the_services(self):
         database = ProtoReflectionDescriptorDatabase(self.channel)
