@@ -1,7 +1,7 @@
 //! What a replica tells its driver, and what it asks of it.
 
 use bytes::Bytes;
-use logmill_proto::v1::Error;
+use logmill_proto::v1::{Error, ErrorCode};
 use logmill_storage::{CleanJob, Entry, LogReader, SnapshotSource, StorageError, SyncJob};
 
 use super::{Appended, Membership};
@@ -137,6 +137,22 @@ pub enum Failure {
     Newer(String),
 }
 
+impl Failure {
+    /// Why a recovery does not go on past a copy that may be whole. Only a failing disk is a reason to give it up.
+    pub(crate) fn stops_recovery(&self) -> Error {
+        let way_out = match self {
+            Self::Unreadable(_) => {
+                ", or give that copy up: stop the node, move the replica's folder out of its data directory, \
+                 and start it again"
+            }
+            _ => "",
+        };
+        let message =
+            format!("a replica has stopped, and may have lost nothing: {self}; mend that first{way_out}");
+        Error::new(ErrorCode::Refused, message)
+    }
+}
+
 impl From<StorageError> for Failure {
     fn from(error: StorageError) -> Self {
         let text = crate::error::with_causes(&error);
@@ -163,6 +179,14 @@ pub fn snapshot_checkpoint(message: &Message) -> logmill_storage::Checkpoint {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_recovery_suggests_giving_up_only_a_copy_that_the_disk_cannot_read() {
+        let suggests = |failure: Failure| failure.stops_recovery().message.contains("give that copy up");
+        assert!(suggests(Failure::Unreadable("a bad page".into())));
+        assert!(!suggests(Failure::Io("too many open files".into())));
+        assert!(!suggests(Failure::Newer("version 2".into())));
+    }
 
     #[test]
     fn a_replica_can_be_spared_only_if_a_majority_of_voters_keeps_up_without_it() {

@@ -42,7 +42,7 @@ use crate::{
     node::{NodeState, now_ms},
     partition::Partition,
     peer::proto::{RefoundRequest, Refounded, SurveyRequest, SurveyResponse},
-    replica::Membership,
+    replica::{Failure, Membership},
 };
 
 const SURVEY_LIMIT: Duration = Duration::from_secs(60);
@@ -279,12 +279,7 @@ pub(super) async fn take_step(node: &Arc<NodeState>, request: RefoundRequest) ->
 /// A damaged copy stops for good, so that the next plan goes on from another. A failed read may pass, and this is
 /// the longest copy, so giving it up is left to the administrator.
 fn unverified(local: &Partition, error: StorageError) -> Error {
-    let is_damaged = error.is_damaged();
-    let mut failed = local.read_failed(error);
-    if !is_damaged {
-        failed.message.push_str(
-            "; if that lasts, stop the node, move the replica's folder out of its data directory, and start it again",
-        );
-    }
-    failed
+    let is_unreadable = matches!(error, StorageError::Unreadable { .. });
+    let failed = local.read_failed(error);
+    if is_unreadable { Failure::Unreadable(failed.message).stops_recovery() } else { failed }
 }

@@ -2,7 +2,7 @@
 
 use std::{path::Path, sync::Arc};
 
-use logmill_proto::v1::{Error, ErrorCode};
+use logmill_proto::v1::Error;
 use tokio::sync::MutexGuard;
 
 use crate::{
@@ -36,13 +36,7 @@ impl NodeState {
         let running = self.local_partitions();
         let lost = |(id, (_, failure, _)): (&ReplicaId, &(_, Failure, _))| match failure {
             Failure::Lost(_) => Ok(*id),
-            other => {
-                let message = format!(
-                    "a replica has stopped, and may have lost nothing: {other}; mend that first, or give that copy \
-                     up: stop the node, move the replica's folder out of its data directory, and start it again"
-                );
-                Err(Error::new(ErrorCode::Refused, message))
-            }
+            other => Err(other.stops_recovery()),
         };
         let lost = self.replicas.failed.lock().iter().map(lost).collect::<Result<_, _>>()?;
         Ok((running, lost))
