@@ -115,6 +115,24 @@ async fn code_that_never_returns_holds_up_neither_other_jobs_nor_the_node() {
 }
 
 #[tokio::test]
+async fn tasks_that_left_a_stalled_thread_before_they_began_stay_healthy_when_it_goes_on() {
+    let (cluster, client) = node_with_input(1).await;
+    // Enough for one to be put on the stalled thread.
+    create(&client, "wide", 1 + std::thread::available_parallelism().unwrap().get() as u32).await;
+    client.jobs().submit("slow", spec("misbehave", "in", "out")).await.unwrap();
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    write(&client, "in", [format!("k:stall {}", listener.local_addr().unwrap().port())]).await;
+    let stall = listener.accept().await.unwrap();
+    client.jobs().submit("moved", spec("copy", "wide", "copies")).await.unwrap();
+    client.jobs().wait("moved").await.unwrap();
+    cluster.wait_healthy().await;
+
+    drop(stall);
+    client.jobs().wait("slow").await.unwrap();
+    cluster.wait_healthy().await;
+}
+
+#[tokio::test]
 async fn a_job_that_kills_its_node_twice_is_quarantined() {
     let (mut cluster, client) = node_with_input(1).await;
     client.jobs().submit("bad", spec("misbehave", "in", "out")).await.unwrap();

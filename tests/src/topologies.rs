@@ -76,13 +76,19 @@ fn route(job: &JobBuilder, params: &Params) -> Defined {
     Ok(())
 }
 
-/// Copies its input, unless a value tells it to `panic`, to `hang` or to `exit` the process.
+/// Copies its input, unless a value tells it to `panic`, to `hang` or to `exit` the process. `stall PORT` holds it
+/// for as long as the test keeps its connection to that port open.
 fn misbehave(job: &JobBuilder, params: &Params) -> Defined {
     let obeyed = input(job, params)?.inspect(|_, order| match order.as_str() {
         "panic" => panic!("told to"),
         "hang" => std::thread::sleep(crate::PATIENCE * 5),
         "exit" => std::process::exit(70),
-        _ => {}
+        other => {
+            if let Some(port) = other.strip_prefix("stall ") {
+                let mut test = std::net::TcpStream::connect(format!("127.0.0.1:{port}")).unwrap();
+                std::io::copy(&mut test, &mut std::io::sink()).unwrap();
+            }
+        }
     });
     obeyed.to(params.require("output")?);
     Ok(())

@@ -115,6 +115,8 @@ impl Launch {
 
     /// Runs until the tenure ends.
     pub async fn run(mut self, node: Arc<NodeState>, disk: Arc<dyn Disk>, crashes: Option<Arc<Crashes>>) {
+        // One that waited on a stuck lane may have been replaced, and must not undo what its successor has said.
+        let Some(starting) = self.tenure.work() else { return };
         let changelog = self.handle.changelog.clone();
         let (assignment, code) = self.orders.borrow_and_update().clone();
         let (answers, mut answered) = mpsc::unbounded_channel();
@@ -131,6 +133,7 @@ impl Launch {
         let (mut questions, mut is_current, mut _hold) = (Vec::new(), false, changelog.hold(0));
         // An earlier worker may have left the replica ready, and this one has yet to load its store.
         changelog.set_ready(false);
+        drop(starting);
         let mut look_around = true;
         while let Some(working) = self.tenure.work() {
             // Questions are taken first, so that each sees the orders that were given before it was asked.
