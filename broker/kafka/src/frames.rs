@@ -159,6 +159,22 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn a_frame_has_one_deadline_however_its_bytes_trickle_in() {
+        let (mut client, server) = tokio::io::duplex(64);
+        let budget = Semaphore::new(0);
+        let mut reader = FrameReader::new(server, &budget);
+        let mut deadlines = Vec::new();
+        for bytes in framed(10)[..6].chunks(3) {
+            client.write_all(bytes).await.unwrap();
+            assert!(reader.next().now_or_never().is_none());
+            deadlines.push(reader.deadline.expect("a frame that has begun has a deadline"));
+        }
+        assert_eq!(deadlines[0], deadlines[1]);
+        reader.deadline = Some(Instant::now());
+        assert_eq!(reader.next().await.err().map(|error| error.kind()), Some(io::ErrorKind::TimedOut));
+    }
+
+    #[tokio::test]
     async fn a_declared_size_alone_takes_little() {
         let (mut client, server) = tokio::io::duplex(64);
         client.write_u32(MAX_FRAME_BYTES as u32).await.unwrap();

@@ -3,6 +3,8 @@
 
 mod admin;
 mod fetch;
+#[cfg(test)]
+mod limit_tests;
 mod metadata;
 mod offsets;
 mod produce;

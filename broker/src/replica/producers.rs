@@ -243,3 +243,27 @@ fn touch<'a>(
     producer.written_at = header.append_time;
     producer
 }
+
+#[cfg(test)]
+mod tests {
+    use logmill_record::{BatchBuilder, Headers, ProducerStamp};
+
+    use super::*;
+
+    #[test]
+    fn beyond_100_000_producers_the_oldest_are_forgotten_unless_in_a_transaction() {
+        let write = |producers: &mut Producers, id: i64| {
+            let stamp = ProducerStamp { id, epoch: 0, base_sequence: 0, transactional: id == 0 };
+            let mut batch = BatchBuilder::new().producer(stamp);
+            batch.push(0, None, None, Headers::NONE);
+            let header = EntryHeader { base_offset: id, append_time: id, ..EntryHeader::default() };
+            producers.apply_batch(&header, &batch.finish());
+        };
+        let mut producers = Producers::default();
+        (0..100_000).for_each(|id| write(&mut producers, id));
+        assert_eq!(producers.by_id.len(), 100_000);
+        write(&mut producers, 100_000);
+        let remembered = [0, 1, 99_999, 100_000].map(|id| producers.by_id.contains_key(&id));
+        assert_eq!(remembered, [true, false, true, true]);
+    }
+}

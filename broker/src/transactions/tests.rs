@@ -177,3 +177,23 @@ fn open_transactions_take_bounded_memory_and_give_it_back() {
     machine.complete(0, "0", 1);
     assert_eq!(open(&mut machine, 2048), Ok(()));
 }
+
+#[test]
+fn a_transaction_has_10_000_partitions_and_16_groups() {
+    let (mut test, producer) = Test::open();
+    let mut add = |partitions: u32, groups: u32| {
+        let partitions = Vec::from_iter((0..partitions).map(|partition| Place { partition, ..PLACE }));
+        let groups = Vec::from_iter((1..groups).map(|number| format!("g{number:02}")));
+        code(test.0.machine.add(test.0.now, "x", producer, &partitions, &groups))
+    };
+    assert_eq!([add(10_001, 1), add(0, 17)], [Err(InvalidArgument); 2]);
+    assert_eq!(add(10_000, 16), Ok(()));
+}
+
+#[test]
+fn a_coordinator_holds_100_000_ids_and_still_serves_those() {
+    let mut machine = Transactions::new(0);
+    let mut init = |id: i64| code(machine.init(0, &id.to_string(), TIMEOUT, None, id)).map(drop);
+    assert_eq!((0..100_000).try_for_each(&mut init), Ok(()));
+    assert_eq!([init(100_000), init(0)], [Err(Overloaded), Ok(())]);
+}

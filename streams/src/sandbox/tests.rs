@@ -173,3 +173,16 @@ fn a_flush_that_never_ends_fails_the_job() {
     let error = run.and_then(|()| driver.topic::<(), String>("in").send((), "word")).unwrap_err();
     assert!(error.to_string().contains("after 16 flushes"), "{error}");
 }
+
+#[test]
+fn writing_over_256_mib_in_one_call_fails_the_job() {
+    fn multiply(job: &JobBuilder, _: &Params) -> Result<(), BoxError> {
+        let half_a_mib = |_| "x".repeat(512 << 10);
+        job.stream::<String, i64>("in").flat_map_values(move |count| (0..count).map(half_a_mib)).to("out");
+        Ok(())
+    }
+    let driver = TestDriver::builder().build();
+    driver.submit("job", sandboxed(multiply, Arc::new(|_| {}))).unwrap();
+    let error = driver.topic::<String, i64>("in").send("k", 520_i64).unwrap_err();
+    assert!(error.to_string().contains("wrote over 256 MiB"), "{error}");
+}

@@ -1,3 +1,4 @@
+mod limits;
 mod offsets;
 mod rebalancing;
 
