@@ -1,5 +1,9 @@
 //! The limits on connections, calls and messages. Each refuses at once, says why, and lifts when there is room.
 
+mod calls;
+mod jobs;
+mod sql;
+
 use std::net::SocketAddr;
 
 use futures_util::{StreamExt, future::join_all, stream};

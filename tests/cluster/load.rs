@@ -16,6 +16,12 @@ use crate::{
 
 const RECORDS_PER_MIB: u32 = 4;
 
+/// Lets this process open as many sockets as the system allows.
+pub fn allow_many_connections() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+}
+
 /// Without the mapped logs, which the system can drop.
 pub fn memory_mib(cluster: &Cluster, node: u32) -> u64 {
     process_status(cluster.pid(node), "RssAnon") >> 10
@@ -125,8 +131,7 @@ async fn a_job_whose_destination_stalls_stops_reading_and_then_delivers_everythi
 
 #[tokio::test]
 async fn two_thousand_connections_are_served_at_once_and_leave_nothing_behind() {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+    allow_many_connections();
     let (kafka, _client) = Kafka::with_topic("t").await;
     let (cluster, pid) = (&kafka.cluster, kafka.cluster.pid(1));
     let (memory, open) = (memory_mib(cluster, 1), descriptors(pid));

@@ -2,14 +2,16 @@
 
 use logmill_client::{
     Compression,
-    ErrorCode::{InvalidArgument, InvalidName, InvalidPartitions, Overloaded, RecordTooLarge, Refused},
+    ErrorCode::{
+        InvalidArgument, InvalidConfig, InvalidName, InvalidPartitions, Overloaded, RecordTooLarge, Refused,
+    },
     NewTopic, NewUser,
     Operation::{All, Read, Write},
     ResourceKind::{Group, Table, Topic},
     UserChanges,
 };
 use logmill_proto::v1;
-use logmill_record::{BatchBuilder, Headers};
+use logmill_record::{BATCH_HEADER_BYTES, BatchBuilder, Headers};
 use logmill_tests::{ADMIN_PASSWORD, Cluster};
 
 use super::support::{PASSWORD, Wire, batch, right, user};
@@ -71,6 +73,19 @@ async fn a_client_that_is_held_back_loses_and_reorders_nothing() {
     assert_complete(&read_numbers(&ann, "t").await, 3, 15_000);
 }
 
+/// A small write to "t" that is this many zstd frames, each of a MiB of zeros.
+fn inflating_to(mib: usize) -> v1::ProduceBatch {
+    let mut zeros = BatchBuilder::new().compression(Compression::Zstd);
+    zeros.push(0, None, Some(&vec![0; 1 << 20]), Headers::NONE);
+    let zeros = zeros.finish().into_bytes();
+    let (header, frame) = zeros.split_at(BATCH_HEADER_BYTES);
+    let mut bytes = [header, &frame.repeat(mib)].concat();
+    let (length, checksum) = (bytes.len() as u32 - 12, crc_fast::crc32_iscsi(&bytes[21..]));
+    bytes[8..12].copy_from_slice(&length.to_be_bytes());
+    bytes[17..21].copy_from_slice(&checksum.to_be_bytes());
+    v1::ProduceBatch { topic: "t".into(), batch: bytes.into(), ..Default::default() }
+}
+
 #[tokio::test]
 async fn what_is_too_large_or_too_many_is_refused_with_its_limit() {
     let mut cluster = Cluster::builder(1).admin().start().await;
@@ -78,13 +93,10 @@ async fn what_is_too_large_or_too_many_is_refused_with_its_limit() {
     let (admin, wire) = (cluster.admin(), Wire::to(&cluster, 1).basic("admin", ADMIN_PASSWORD));
     create(&cluster.client(), "t", 1).await;
 
-    let mut zeros = BatchBuilder::new().compression(Compression::Zstd);
-    zeros.push(0, None, Some(&vec![0; 65 << 20]), Headers::NONE);
-    let inflating =
-        v1::ProduceBatch { topic: "t".into(), batch: zeros.finish().into_bytes(), ..Default::default() };
     for (write, code, limit) in [
         (batch("t", 2 << 20), RecordTooLarge, "1048588"),
-        (inflating, RecordTooLarge, "67108864"),
+        (inflating_to(65), RecordTooLarge, "67108864"),
+        (inflating_to(4096), RecordTooLarge, "67108864"),
         (batch("t", 65 << 20), InvalidArgument, "64 MiB"),
     ] {
         let error = wire.produce(write).await.unwrap_err();
@@ -93,6 +105,12 @@ async fn what_is_too_large_or_too_many_is_refused_with_its_limit() {
     assert_eq!(wire.fetch("t", 0, 0).await, Ok(0));
     let wide = admin.create_topic(NewTopic::new("wide").partitions(10_001)).await;
     assert_says(&refusal(wide, InvalidPartitions), "to 10000");
+    let topic = |name_bytes, batch_bytes: u32| {
+        NewTopic::new("n".repeat(name_bytes)).partitions(1).config("max.message.bytes", batch_bytes)
+    };
+    assert_says(&refusal(admin.create_topic(topic(250, 16 << 20)).await, InvalidName), "1 to 249");
+    assert_says(&refusal(admin.create_topic(topic(249, (16 << 20) + 1)).await, InvalidConfig), "16777216");
+    admin.create_topic(topic(249, 16 << 20)).await.unwrap();
 
     for name in ["", "a:b", "a,b", "ä", &"a".repeat(65)] {
         refusal(admin.create_user(NewUser::new(name, PASSWORD)).await, InvalidName);
@@ -108,6 +126,7 @@ async fn what_is_too_large_or_too_many_is_refused_with_its_limit() {
         ((Write, Group, "g"), "read, delete"),
         ((Read, Table, "j"), "JOB/STORE"),
         ((Read, Topic, ""), "no topic"),
+        ((Read, Group, &"g".repeat(1025)), "at most 1024 bytes"),
     ] {
         let outcome = admin.alter_user("ann", UserChanges::new().grant(right(grant))).await;
         assert_says(&refusal(outcome, InvalidArgument), advice);

@@ -1,5 +1,6 @@
 //! Large, slow and many requests, and a port that is taken.
 
+use futures_util::future::join_all;
 use logmill_tests::{Cluster, PATIENCE, eventually, once};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -8,6 +9,7 @@ use tokio::net::TcpStream;
 use super::wire::{get, request};
 use crate::cli_support::{Run, Running, logmill};
 use crate::jobs_support::{create, spec};
+use crate::load::allow_many_connections;
 
 #[tokio::test]
 async fn large_and_slow_requests_are_refused_and_hold_up_no_other() {
@@ -50,6 +52,29 @@ async fn streams_are_capped_and_a_closed_one_frees_its_place() {
     streams.pop();
     let scan = async || once(get(&cluster, "/v1/tables/j/sums").await, |answer| answer.status == 200);
     eventually("a scan finds room", scan).await;
+}
+
+#[tokio::test]
+async fn a_node_works_on_512_requests_and_still_answers_probes() {
+    allow_many_connections();
+    let mut cluster = Cluster::start(1).await;
+    cluster.cap_memory(1, 128);
+    // The node asks for the body once the request has a seat, and the body never comes.
+    let sql = request(&cluster, "POST /api/sql").json("").header("content-length", 10);
+    let sql = sql.header("expect", "100-continue");
+    let mut seated = Vec::new();
+    for _ in 0..8 {
+        seated.extend(join_all((0..64).map(|_| sql.clone().open())).await);
+    }
+    assert!(seated.iter().all(|open| open.answer.status == 100));
+    sql.clone().send().await.fails(503, "overloaded", "512 HTTP requests");
+    assert_eq!(get(&cluster, "/readyz").await.ok(), "ok\n");
+
+    seated.pop();
+    eventually("there is a seat", async || {
+        once(sql.clone().open().await.answer.status, |status| *status == 100)
+    })
+    .await;
 }
 
 #[test]
