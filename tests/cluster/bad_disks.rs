@@ -1,7 +1,8 @@
-//! A real node whose disk hangs, or fails a sync.
+//! A real node whose disk hangs or fails a sync, or that runs out of maps or descriptors.
 
-use std::fs;
+use std::{fs, path::Path};
 
+use logmill_client::TopicChanges;
 use logmill_tests::{Cluster, Ledger, eventually, once};
 use tempfile::TempDir;
 
@@ -27,10 +28,14 @@ impl BadDisks {
         Self { leader: cluster.leader_of("t", 0).await, cluster, orders }
     }
 
-    fn strike_leader(&self, fault: &str) {
+    fn strike(&self, node: u32, fault: &str, dir: &Path) {
         let next = self.orders.path().join("next");
-        fs::write(&next, format!("{fault} {}", replica_of(&self.cluster, self.leader).display())).unwrap();
-        fs::rename(next, self.orders.path().join(self.leader.to_string())).unwrap();
+        fs::write(&next, format!("{fault} {}", dir.display())).unwrap();
+        fs::rename(next, self.orders.path().join(node.to_string())).unwrap();
+    }
+
+    fn strike_leader(&self, fault: &str) {
+        self.strike(self.leader, fault, &replica_of(&self.cluster, self.leader));
     }
 
     async fn wait_for_held_threads(&self, least: usize) {
@@ -94,4 +99,38 @@ async fn reads_that_wait_for_the_disk_hold_up_no_write() {
         reader.await.unwrap();
     }
     disks.cluster.wait_healthy().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_node_running_out_of_maps_at_once_loses_nothing() {
+    let disks = BadDisks::start().await;
+    let (cluster, client) = (&disks.cluster, disks.cluster.client());
+    client.admin().alter_topic("t", TopicChanges::new().set("segment.bytes", 3000)).await.unwrap();
+    let replicas = [1, 2, 3].map(|node| (node, replica_of(cluster, node)));
+    let ledger = Ledger::start_slowly(&client, "t").await;
+    ledger.wait_for_progress().await;
+
+    replicas.iter().for_each(|(node, dir)| disks.strike(*node, "no-maps", dir));
+    let stopped = || (1..=3).filter(|node| cluster.log(*node).contains("raise vm.max_map_count")).count();
+    eventually("most replicas have stopped", async || once(stopped(), |count| *count >= 2)).await;
+    replicas.iter().for_each(|(node, dir)| disks.strike(*node, "none", dir));
+
+    ledger.wait_for_progress().await;
+    cluster.wait_healthy().await;
+    ledger.verify(&client, "t").await;
+    assert!(replicas.iter().all(|(_, dir)| dir.exists()), "a sound replica was replaced");
+}
+
+#[tokio::test]
+async fn a_node_that_starts_without_descriptors_waits_for_them() {
+    let mut disks = BadDisks::start().await;
+    let (node, replica) = (disks.leader, replica_of(&disks.cluster, disks.leader));
+    disks.cluster.kill(node);
+    disks.strike(node, "no-descriptors", replica.parent().unwrap());
+    disks.cluster.restart(node);
+    disks.cluster.wait_for_log(node, "raise the limit on open files").await;
+
+    disks.strike(node, "none", &replica);
+    disks.cluster.wait_healthy().await;
+    assert!(replica.exists());
 }

@@ -34,12 +34,16 @@ struct Faulty<T: ?Sized> {
     real: Arc<T>,
 }
 
+fn is_ordered(orders: &Path, fault: &str, path: &Path) -> bool {
+    let orders = std::fs::read_to_string(orders).unwrap_or_default();
+    // As text, since a log's first files are opened while its directory still has a suffix.
+    let is_in = |dir| path.to_string_lossy().starts_with(dir);
+    orders.split_once(' ').is_some_and(|(ordered, dir)| ordered == fault && is_in(dir))
+}
+
 impl<T: ?Sized> Faulty<T> {
     fn suffers(&self, fault: &str) -> bool {
-        let orders = std::fs::read_to_string(&self.orders).unwrap_or_default();
-        // As text, since a log's first files are opened while its directory still has a suffix.
-        let is_in = |dir| self.path.to_string_lossy().starts_with(dir);
-        orders.split_once(' ').is_some_and(|(ordered, dir)| ordered == fault && is_in(dir))
+        is_ordered(&self.orders, fault, &self.path)
     }
 
     fn hang_during(&self, fault: &str) {
@@ -88,6 +92,9 @@ impl Fs for FaultyFs {
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
+        if is_ordered(&self.orders, "no-descriptors", dir) {
+            return Err(rustix::io::Errno::MFILE.into());
+        }
         OsFs.list(dir)
     }
 
@@ -131,6 +138,8 @@ impl File for Faulty<dyn File> {
     }
 
     fn map(&self, len: u64) -> io::Result<Arc<dyn Map>> {
+        // The kernel refuses this as it does a map too many.
+        let len = if self.suffers("no-maps") { 1 << 60 } else { len };
         Ok(Arc::new(Faulty {
             orders: self.orders.clone(),
             path: self.path.clone(),

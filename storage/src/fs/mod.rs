@@ -4,6 +4,7 @@
 //! created, renamed or removed name only after [`Fs::sync_dir`]. Until then a power loss keeps any
 //! subset of them.
 
+mod map_budget;
 mod os;
 #[cfg(any(test, feature = "sim"))]
 mod sim;

@@ -11,6 +11,7 @@ use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::fs::FallocateFlags;
 use rustix::io::Errno;
 
+use super::map_budget::{MapTicket, out_of_maps};
 use super::{File, Fs, Map};
 
 /// The operating system's file system.
@@ -110,28 +111,32 @@ impl File for OsFile {
 
     fn map(&self, len: u64) -> io::Result<Arc<dyn Map>> {
         let len = usize::try_from(len).map_err(io::Error::other)?;
+        let _ticket = MapTicket::take()?;
         match MmapOptions::new().len(len).map_raw_read_only(&self.0) {
-            Ok(map) => Ok(Arc::new(OsMap(Arc::new(map)))),
-            Err(error) if error.kind() == io::ErrorKind::OutOfMemory => Err(io::Error::new(
-                error.kind(),
-                "the process is at its limit of maps or of address space; raise vm.max_map_count",
-            )),
+            Ok(raw) => Ok(Arc::new(OsMap(Arc::new(Mapping { raw, _ticket })))),
+            Err(error) if error.kind() == io::ErrorKind::OutOfMemory => Err(out_of_maps()),
             Err(error) => Err(error),
         }
     }
 }
 
 #[derive(Debug)]
-struct OsMap(Arc<MmapRaw>);
+struct Mapping {
+    raw: MmapRaw,
+    _ticket: MapTicket,
+}
+
+#[derive(Debug)]
+struct OsMap(Arc<Mapping>);
 
 impl Map for OsMap {
     unsafe fn view(&self, len: u64) -> Bytes {
-        assert!(len <= self.0.len() as u64, "a view of {len} bytes is longer than its map");
+        assert!(len <= self.0.raw.len() as u64, "a view of {len} bytes is longer than its map");
         Bytes::from_owner(Prefix { map: self.0.clone(), len: len as usize })
     }
 
     fn load(&self, range: Range<usize>) -> io::Result<()> {
-        match self.0.advise_range(Advice::PopulateRead, range.start, range.len()) {
+        match self.0.raw.advise_range(Advice::PopulateRead, range.start, range.len()) {
             Err(error) if Errno::from_io_error(&error) == Some(Errno::FAULT) => Err(error),
             // Other errors say nothing about the file. Linux before 5.14 does not know the advice.
             _ => Ok(()),
@@ -140,7 +145,7 @@ impl Map for OsMap {
 }
 
 struct Prefix {
-    map: Arc<MmapRaw>,
+    map: Arc<Mapping>,
     len: usize,
 }
 
@@ -148,6 +153,6 @@ impl AsRef<[u8]> for Prefix {
     fn as_ref(&self) -> &[u8] {
         // SAFETY: `view` checked that the bytes lie inside the map, which `self` keeps alive. Its
         // caller promised that the file has them and that they are not written meanwhile.
-        unsafe { std::slice::from_raw_parts(self.map.as_ptr(), self.len) }
+        unsafe { std::slice::from_raw_parts(self.map.raw.as_ptr(), self.len) }
     }
 }

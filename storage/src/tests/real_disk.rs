@@ -145,3 +145,32 @@ fn reserved_space_has_real_blocks() {
     let file = std::fs::metadata(&files(&OsFs, &dir, ".log")[0]).unwrap();
     assert!(file.len() >= 2 << 20 && file.blocks() * 512 >= file.len(), "{file:?}");
 }
+
+/// Runs in a process of its own, since it takes the maps of the whole process.
+#[cfg(target_os = "linux")]
+#[test]
+fn maps_run_out_with_an_error_while_the_process_can_still_work() {
+    const IS_CHILD: &str = "TAKE_ALL_MAPS";
+    if std::env::var_os(IS_CHILD).is_none() {
+        let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+        let output = child.arg("maps_run_out_with_an_error").env(IS_CHILD, "1").output().unwrap();
+        return assert!(String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed"), "{output:?}");
+    }
+    let parent = tempfile::tempdir().unwrap();
+    let dir = parent.path().join("log");
+    let mut log = create_on_disk(&dir, 1 << 20);
+    append_text(&mut log, "before");
+
+    // Large maps, so that the address space runs out first where the limit is in the millions.
+    let file = OsFs.create(&parent.path().join("other")).unwrap();
+    let mut maps = Vec::with_capacity(1 << 21);
+    maps.extend(std::iter::from_fn(|| file.map(64 << 20).ok()));
+    let refusal = file.map(64 << 20).unwrap_err().to_string();
+    assert!(refusal.contains("vm.max_map_count"), "{refusal}");
+    assert_eq!(std::thread::scope(|scope| scope.spawn(|| texts(&log)).join().unwrap()), ["before"]);
+
+    drop(maps);
+    log.roll().unwrap();
+    append_text(&mut log, "after");
+    assert_eq!(texts(&log), ["before", "after"]);
+}
