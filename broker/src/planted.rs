@@ -48,6 +48,14 @@ pub enum Bug {
     RemoveWithoutConfirming,
     /// A leader goes by what a follower said of its fitness before its node restarted.
     TrustOldReadiness,
+    /// A segment expires as soon as its oldest record does.
+    RetainByOldestRecord,
+    /// A deposed leader says that the writes which it was replicating have failed.
+    UnknownOutcomeAsFailure,
+    /// The changes of a commit that was never closed count.
+    KeepUnclosedCommits,
+    /// A replica whose store is stale leads, and is promoted, like any other.
+    IgnoreStaleStores,
 }
 
 #[cfg(feature = "sim")]

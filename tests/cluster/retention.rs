@@ -119,8 +119,39 @@ async fn tombstones_expire_by_the_clocks_of_all_and_not_by_the_leaders_alone() {
     admin.compact_topic("t").await.unwrap();
     assert_eq!(keys(&client).await, [0, 1]);
 
-    (1..=3).for_each(|node| set_clock_error(clocks.path(), node, MONTH_MS));
+    // While they are stopped, since running nodes doubt a jump.
+    cluster.kill_all();
+    for node in 1..=3 {
+        set_clock_error(clocks.path(), node, MONTH_MS);
+        cluster.restart(node);
+    }
     eventually("the tombstone is gone", async || once(keys(&client).await, |keys| *keys == [1])).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_jump_of_every_clock_deletes_nothing_until_a_restart_confirms_it() {
+    for nodes in [1, 3] {
+        let (mut cluster, clocks) = (Cluster::start_with(nodes, &EAGER).await, tempfile::tempdir().unwrap());
+        cluster.restart_all_with("SIM_CLOCK_FILE", clocks.path()).await;
+        let client = cluster.client();
+        let topic = NewTopic::new("t").partitions(1).config("segment.bytes", 3_000);
+        client.admin().create_topic(topic).await.unwrap();
+        write(&client, 0..40).await.unwrap();
+
+        (1..=nodes).for_each(|node| set_clock_error(clocks.path(), node, MONTH_MS));
+        for node in 1..=nodes {
+            cluster.wait_for_log(node, "the time has jumped").await;
+        }
+        // Retention by size shows when the leader has looked at the records. By time they last a week.
+        client.admin().alter_topic("t", TopicChanges::new().set("retention.bytes", 35_000)).await.unwrap();
+        eventually("the log is trimmed", async || once(start_offset(&client).await, |start| *start > 0))
+            .await;
+        assert!(keys(&client).await.len() >= 30);
+
+        cluster.restart_all_with("SIM_CLOCK_FILE", clocks.path()).await;
+        eventually("most records expire", async || once(start_offset(&client).await, |start| *start > 35))
+            .await;
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -10,12 +10,17 @@ use logmill_record::Batch;
 use logmill_storage::{CleanPolicy, Compaction, Entry, SegmentInfo, Verdict};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{NodeState, clock::disagreement_ms, now_ms};
+use super::{
+    NodeState,
+    clock::{disagreement_ms, undoubted_ms},
+    now_ms,
+};
 use crate::{
     cluster::{Metadata, TopicConfig},
     error::unavailable,
     ids::PartitionId,
     partition::Partition,
+    planted::{self, Bug},
     replica::{DeliveryOrigin, EntryKind, PartitionState, Proposal},
 };
 
@@ -113,7 +118,9 @@ fn expired_before(config: &TopicConfig, segments: &[SegmentInfo], now: i64, rest
     let mut remaining: u64 = segments.iter().map(|segment| segment.bytes).sum();
     let expired = |segment: &&SegmentInfo| {
         remaining -= segment.bytes;
-        let age = now.saturating_sub(segment.last_append_time.max(restored_at));
+        let by_first = planted::is_on(Bug::RetainByOldestRecord);
+        let written = if by_first { segment.first_append_time } else { segment.last_append_time };
+        let age = now.saturating_sub(written.max(restored_at));
         let too_old = config.retention_ms.is_some_and(|most| age > most);
         let too_much = segment.sealed && config.retention_bytes.is_some_and(|most| remaining >= most);
         too_old || too_much || segment.base_offset == segment.next_offset
@@ -124,6 +131,12 @@ fn expired_before(config: &TopicConfig, segments: &[SegmentInfo], now: i64, rest
         .filter(|segment| segment.base_offset < segment.next_offset)
         .last()
         .map_or(0, |last| last.next_offset)
+}
+
+/// Retention's decision for a topic with these settings.
+#[cfg(feature = "sim")]
+pub fn retained_from(settings: &[(&str, &str)], segments: &[SegmentInfo], now: i64) -> i64 {
+    expired_before(&TopicConfig::from_pairs(settings), segments, now, 0)
 }
 
 async fn delete_and_seal(local: &Partition, config: &TopicConfig, segments: &[SegmentInfo], now: i64) {
@@ -237,6 +250,6 @@ impl NodeState {
 
     /// The earliest of the live nodes' clocks, so that one which jumps ahead deletes nothing.
     fn cautious_clock(&self) -> i64 {
-        self.other_clocks().into_iter().fold(now_ms(), i64::min)
+        self.other_clocks().into_iter().fold(undoubted_ms(), i64::min)
     }
 }
