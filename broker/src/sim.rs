@@ -9,10 +9,11 @@ use logmill_storage::Entry;
 pub use self::coordinator::{Coordinator, Effect, Role};
 use crate::partition::Partition;
 pub use crate::{
+    access::scram::read_scram,
     cluster::sim::{Catalog, CatalogEdit, Placed},
-    groups::sim::GroupAnswer,
+    groups::sim::{GroupAnswer, read_subscription},
     ids::*,
-    node::compaction_verdict,
+    node::{compaction_verdict, retained_from},
     peer::sim::*,
     planted::*,
     replica::*,

@@ -115,6 +115,31 @@ async fn code_that_never_returns_holds_up_neither_other_jobs_nor_the_node() {
 }
 
 #[tokio::test]
+async fn code_that_never_returns_on_any_node_holds_up_no_election() {
+    let mut cluster = Cluster::start(3).await;
+    let client = cluster.client();
+    let lanes = std::thread::available_parallelism().unwrap().get().min(8) as u32;
+    create(&client, "orders", 3 * lanes).await;
+    create(&client, "in", 1).await;
+    client.jobs().submit("bad", spec("misbehave", "orders", "obeyed")).await.unwrap();
+    client.jobs().wait("bad").await.unwrap();
+    let orders = client.producer().build().await.unwrap().raw_topic("orders").await.unwrap();
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (order, mut stalls) = (format!("stall {}", listener.local_addr().unwrap().port()), Vec::new());
+    for partition in 0..3 * lanes {
+        let record = RawRecord::new(Some(b"k"), Some(order.as_bytes())).partition(partition);
+        orders.send_raw(record).await.unwrap().await.unwrap();
+    }
+    while stalls.len() < 3 * lanes as usize {
+        stalls.push(listener.accept().await.unwrap());
+    }
+
+    cluster.kill(cluster.leader_of("in", 0).await);
+    write(&client, "in", ["a:1"]).await;
+    assert_eq!(texts(&client, "in").await, ["a:1"]);
+}
+
+#[tokio::test]
 async fn tasks_that_left_a_stalled_thread_before_they_began_stay_healthy_when_it_goes_on() {
     let (cluster, client) = node_with_input(1).await;
     // Enough for one to be put on the stalled thread.

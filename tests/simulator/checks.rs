@@ -54,6 +54,7 @@ impl World {
             .ok()?;
         let first_whole = reader.segments().iter().find(|segment| !segment.compacted)?.first_index;
         self.groups[address.group].history.check_state(address, &state);
+        self.coverage.reach_if(!state.void_runs().is_empty(), Path::CommitVoided);
         for entry in entries.iter().filter(|entry| entry.header.index >= first_whole) {
             if self.groups[address.group].history.learn(address, entry.clone()) {
                 trace!(self, "{address} commits {:?} {:?}", EntryKind::of(entry), entry.header);

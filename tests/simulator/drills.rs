@@ -85,3 +85,29 @@ pub fn slow_restart(world: &mut World) {
         });
     });
 }
+
+/// The stores of the leader and of one follower are stale, so the third replica must lead, and go on leading.
+pub fn stale_store(world: &mut World) {
+    let group = calm_partition(world);
+    world.after(5000, move |world| {
+        let (leader, _) = leadership(world, group);
+        let [first, second, current] = [0, 1, 2].map(|step| {
+            world.local((leader + step) % world.nodes.len(), group).expect("a replica").life.address
+        });
+        let set_ready = move |world: &mut World, ready| {
+            [first, second]
+                .into_iter()
+                .for_each(|stale| world.input(stale, |replica, _| replica.set_ready(ready)))
+        };
+        set_ready(world, false);
+        for delay in [1500, 5000] {
+            world.after(delay, move |world| {
+                let claim = world.hosted(current).and_then(|hosted| hosted.claim.as_ref());
+                // Only a learner that is in sync is promoted.
+                let is_alone = claim.is_some_and(|claim| claim.in_sync == [current.id]);
+                require!(is_alone, Invariant::Progress, "the one current store has the claim {claim:?}");
+            });
+        }
+        world.after(5001, move |world| set_ready(world, true));
+    });
+}

@@ -17,6 +17,7 @@ mod network;
 mod node;
 mod presence;
 mod report;
+mod retention;
 mod scenarios;
 mod scripts;
 mod timed;
@@ -113,6 +114,11 @@ fn sweep_logs() {
 }
 
 #[test]
+fn sweep_retention() {
+    Scenario::Retention.sweep(0..3, Path::OF_RETENTION);
+}
+
+#[test]
 fn sweep_word_count() {
     Scenario::WordCount.sweep(0..2, &[Path::TaskResumed, Path::OutboxInherited]);
 }
@@ -178,6 +184,11 @@ fn a_restarted_follower_of_an_idle_group_counts_as_in_sync_again() {
 }
 
 #[test]
+fn a_replica_with_a_stale_store_neither_leads_nor_counts_as_in_sync() {
+    Scenario::StaleStore.sweep(0..3, &[]);
+}
+
+#[test]
 fn sweep_reshapes() {
     Scenario::Reshapes.sweep(0..6, &[Path::LoneVoter, Path::ReplicaRemoved]);
 }
@@ -205,11 +216,15 @@ catches! {
     catches_a_stale_leaders_answer: StaleLeaderAnswers in Logs breaks FreshRead from 14;
     catches_a_forgotten_vote: ForgetTermAndVote in Logs breaks Election from 2;
     catches_a_snapshot_without_producers: SnapshotWithoutProducers in Logs breaks Progress from 1;
+    catches_records_that_expire_early: RetainByOldestRecord in Retention breaks Durability from 0;
     catches_a_leader_that_outstays_its_removal: LeadAfterOwnRemoval in Reshapes breaks NoPanic from 16;
     catches_a_voter_deleted_too_soon: RemoveWithoutConfirming in Reshapes breaks Progress from 1;
     catches_a_disruptive_return: NoPreVote in ReturningNode breaks Stability from 0;
     catches_a_leader_on_a_hung_disk: LeadOnHungDisk in HungDisk breaks Progress from 0;
     catches_a_follower_left_behind: TrustOldReadiness in SlowRestart breaks Progress from 0;
+    catches_a_leader_with_a_stale_store: IgnoreStaleStores in StaleStore breaks Progress from 0;
+    catches_a_failed_write_that_appears: UnknownOutcomeAsFailure in Logs breaks FailedWriteAbsent from 0;
+    catches_changes_of_an_unclosed_commit: KeepUnclosedCommits in Table breaks Table from 0;
     catches_repeated_deliveries: NoDeliveryDeduplication in WordCount breaks ExactlyOnce from 0;
     catches_repeated_deliveries_to_windows: NoDeliveryDeduplication in Windows breaks ExactlyOnce from 0;
     catches_repeated_pairs: NoDeliveryDeduplication in StreamJoin breaks ExactlyOnce from 0;

@@ -102,9 +102,14 @@ paths! {
     RepeatAcknowledged,
     WriteRefused;
 
+    OF_RETENTION:
+    ExpiredByAge,
+    ExpiredBySize;
+
     OF_JOBS:
     TaskResumed,
     OutboxInherited,
+    CommitVoided,
     StaleCommitRefused,
     InputReadRemotely,
     StoreCheckpointed,

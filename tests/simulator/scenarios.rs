@@ -25,6 +25,8 @@ use crate::{
 pub enum Scenario {
     /// A trimmed and a compacted partition, with several clients each.
     Logs,
+    /// Partitions that retention trims by age and by size.
+    Retention,
     /// Partitions whose members keep changing, with crashes aimed at the changes.
     Reshapes,
     /// Two stages with a combiner and a repartition between them.
@@ -46,6 +48,7 @@ pub enum Scenario {
     ReturningNode,
     HungDisk,
     SlowRestart,
+    StaleStore,
 }
 
 impl Scenario {
@@ -57,6 +60,7 @@ impl Scenario {
         };
         let set_up = match self {
             Self::Logs => logs,
+            Self::Retention => World::add_retention,
             Self::Reshapes => reshapes,
             Self::WordCount => word_count,
             Self::Nondeterministic => nondeterministic,
@@ -71,6 +75,7 @@ impl Scenario {
             Self::ReturningNode => drills::returning_node,
             Self::HungDisk => drills::hung_disk,
             Self::SlowRestart => drills::slow_restart,
+            Self::StaleStore => drills::stale_store,
         };
         let mut world = World::new(seed, nodes);
         set_up(&mut world);

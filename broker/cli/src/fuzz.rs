@@ -1,10 +1,13 @@
-//! The reader of input files, for the fuzzer. Not a stable interface.
+//! The readers of input files and of settings, for the fuzzer. Not a stable interface.
 
 use std::io::Cursor;
 
 use clap::Parser;
 
-use crate::input::{self, Options, Source};
+use crate::{
+    input::{self, Options, Source},
+    settings,
+};
 
 #[derive(Parser)]
 struct Flags {
@@ -24,4 +27,12 @@ pub fn read_input(flags: &str, input: Vec<u8>, mut take: impl FnMut(Option<&[u8]
         Ok(())
     };
     read().map_err(|error: input::InputError| error.to_string())
+}
+
+/// Whether the text is a size, a duration, a peer or a time.
+pub fn read_setting(text: &str) -> bool {
+    settings::parse_size(text).is_ok()
+        | settings::parse_duration(text).is_ok()
+        | settings::parse_peer(text).is_ok()
+        | input::parse_instant(text).is_ok()
 }

@@ -251,14 +251,14 @@ fn with_port(flag: &str, address: &str, default_port: u16) -> Result<String> {
     Ok(format!("{host}:{port}"))
 }
 
-fn parse_peer(text: &str) -> std::result::Result<(u32, String), &'static str> {
+pub(crate) fn parse_peer(text: &str) -> std::result::Result<(u32, String), &'static str> {
     let peer =
         text.split_once('=').and_then(|(id, address)| Some((id.trim().parse().ok()?, address.to_owned())));
     peer.filter(|(id, _)| *id > 0).ok_or("write each as ID=HOST[:PORT], such as 1=10.0.0.1,2=10.0.0.2")
 }
 
 /// Seconds, or a span such as `500ms` or `1h30m`.
-fn parse_duration(text: &str) -> std::result::Result<Duration, &'static str> {
+pub(crate) fn parse_duration(text: &str) -> std::result::Result<Duration, &'static str> {
     let span = || Duration::try_from(text.parse::<jiff::SignedDuration>().ok()?).ok();
     let duration = crate::connection::parse_seconds(text).ok().or_else(span);
     duration.filter(|duration| !duration.is_zero()).ok_or("give a time such as 500ms, 30s, 10m or 2h")

@@ -22,7 +22,7 @@ mod password;
 mod quota;
 mod record;
 mod rights;
-mod scram;
+pub(crate) mod scram;
 mod startup;
 mod token;
 mod users;

@@ -140,6 +140,15 @@ impl Challenge {
     }
 }
 
+/// Whether both of a client's messages are well formed, for the fuzzer. The server's nonce is `yours`.
+#[cfg(feature = "sim")]
+pub fn read_scram(client_first: &[u8], client_final: &[u8]) -> bool {
+    ClientFirst::read(client_first).is_some_and(|first| {
+        let credential = Credential::decoy(Mechanism::Sha256, &Secret(vec![0; 32]), first.user);
+        Challenge::new(Mechanism::Sha256, credential, &first, "yours").0.judge(client_final).is_some()
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

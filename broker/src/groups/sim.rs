@@ -70,3 +70,8 @@ impl Coordinator {
         self.groups().end_transaction(now, group, marker.producer_id, marker.serial, marker.commit);
     }
 }
+
+/// Whether a member's subscription names its topics.
+pub fn read_subscription(subscription: &[u8]) -> bool {
+    super::member::subscribed_topics(subscription).is_some()
+}

@@ -18,7 +18,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 #[cfg(feature = "sim")]
-pub use self::janitor::compaction_verdict;
+pub use self::janitor::{compaction_verdict, retained_from};
 pub use self::lifecycle::{Listeners, Node};
 pub(crate) use self::{
     clock::{compare_clocks, now_ms, system_ms},

@@ -141,6 +141,7 @@ impl<T> Replica<T> {
 
     /// Says whether this replica is fit to lead. A changelog's is not while its store is stale.
     pub fn set_ready(&mut self, ready: bool) {
+        let ready = ready || planted::is_on(Bug::IgnoreStaleStores);
         if std::mem::replace(&mut self.ready, ready) != ready {
             self.announce_readiness();
         }

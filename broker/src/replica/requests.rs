@@ -49,10 +49,10 @@ impl<T> Requests<T> {
     pub fn abandon(self, actions: &mut Vec<Action<T>>) {
         let unknown =
             "the leader changed while the write was being replicated, so it may still commit; retry";
+        let is_sure = planted::is_on(Bug::UnknownOutcomeAsFailure);
+        let code = if is_sure { ErrorCode::NotLeader } else { ErrorCode::OutcomeUnknown };
         let writes = self.appending.into_iter().map(|(token, _)| token);
-        actions.extend(
-            writes.map(|token| Action::Reply(token, Err(Error::new(ErrorCode::OutcomeUnknown, unknown)))),
-        );
+        actions.extend(writes.map(|token| Action::Reply(token, Err(Error::new(code, unknown)))));
         let asked = self.round.into_iter().flat_map(|(_, tokens)| tokens);
         let confirmed = self.confirmed.into_iter().map(|(_, token)| token);
         let reads = self.unasked.into_iter().chain(asked).chain(confirmed);

@@ -305,7 +305,7 @@ impl PartitionState {
     }
 
     fn begin_term(&mut self, term: u64) {
-        if let Some(run) = self.open_run.take() {
+        if let Some(run) = self.open_run.take().filter(|_| !planted::is_on(Bug::KeepUnclosedCommits)) {
             self.void_runs.push(VoidRun { first_index: run.first_index, last_index: self.index });
         }
         let offset = self.end_offset;

@@ -1,8 +1,10 @@
 //! What is fuzzed. `cargo test` and the crate in `tests/fuzz` both run these.
 
+mod backups;
 mod batches;
 mod input;
 pub mod kafka;
+mod messages;
 mod replica;
 mod sql;
 mod storage;
@@ -28,4 +30,6 @@ pub const TARGETS: &[Target] = &[
     Target { name: "sql", run: sql::run, samples: sql::samples },
     Target { name: "wasm_boundary", run: wasm::run, samples: wasm::samples },
     Target { name: "file_input", run: input::run, samples: input::samples },
+    Target { name: "backups", run: backups::run, samples: backups::samples },
+    Target { name: "messages", run: messages::run, samples: messages::samples },
 ];

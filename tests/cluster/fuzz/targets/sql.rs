@@ -1,5 +1,5 @@
 //! A statement, through the parser, the binder and the planner, and then run on a few rows. A further row
-//! may follow it after a line `--`.
+//! may follow it after a line `--`, and that row's key after another.
 
 use std::{
     error::Error,
@@ -12,7 +12,9 @@ use logmill_streams::{Record, testing::TestDriver};
 
 const SOURCES: &str =
     "CREATE STREAM s (k TEXT, n BIGINT, x DOUBLE, b BOOLEAN, ts TIMESTAMP) WITH (timestamp = 'ts');
-    CREATE TABLE t (k TEXT PRIMARY KEY, n INT, name TEXT)";
+    CREATE TABLE t (k TEXT PRIMARY KEY, n INT, name TEXT);
+    CREATE STREAM c (id BIGINT KEY, k TEXT, x DOUBLE, ts TIMESTAMP) WITH (format = 'csv');
+    CREATE STREAM r (a TEXT KEY, b INT KEY, line TEXT) WITH (format = 'raw')";
 const ROWS: [&[u8]; 3] = [
     br#"{"k":"a","n":3,"x":1.5,"b":true,"ts":1000,"name":"Ann"}"#,
     br#"{"k":"","n":-2147483648,"x":-1e300,"ts":"1970-01-01T00:00:30Z","name":"\u00e9t\u00e9"}"#,
@@ -31,12 +33,16 @@ pub fn run(input: &[u8]) -> bool {
     let text = String::from_utf8_lossy(input);
     let (script, row) = text.split_once("\n--\n").map_or((&*text, None), |(script, row)| (script, Some(row)));
     logmill_sql::is_complete(script);
-    let rows: Vec<_> = ROWS.into_iter().chain(row.map(str::as_bytes)).collect();
+    let row = row.map(|row| row.split_once("\n--\n").unwrap_or((row, "a")));
+    let row = row.map(|(value, key)| (key.as_bytes(), value.as_bytes()));
+    let rows: Vec<_> = row.into_iter().chain(ROWS.map(|value| (&b"a"[..], value))).collect();
+    // The usual rows are JSON, which these sources would refuse.
+    let rows = &rows[..if script.contains("FROM c") || script.contains("FROM r") { 1 } else { rows.len() }];
     // Errors are shown, since they quote the statement by position.
-    execute(script, &rows).map_err(|error| error.to_string()).is_ok()
+    execute(script, rows).map_err(|error| error.to_string()).is_ok()
 }
 
-fn execute(script: &str, rows: &[&[u8]]) -> Result<(), Box<dyn Error>> {
+fn execute(script: &str, rows: &[(&[u8], &[u8])]) -> Result<(), Box<dyn Error>> {
     let catalog = Catalog::read(DEFINITIONS.iter().map(String::as_str))?;
     for statement in parse(script)? {
         match statement.prepare(&catalog)? {
@@ -44,8 +50,8 @@ fn execute(script: &str, rows: &[&[u8]]) -> Result<(), Box<dyn Error>> {
                 let topology = compile(&create.definition).expect("what was accepted compiles on every node");
                 let driver = TestDriver::builder().partitions(1).build();
                 driver.submit(create.relation.name(), Arc::new(topology))?;
-                for (row, topic) in rows.iter().flat_map(|row| [(row, "t"), (row, "s")]) {
-                    let record = Record::new(b"a".to_vec(), row.to_vec(), 1000);
+                for ((key, value), topic) in rows.iter().flat_map(|row| [(row, "t"), (row, "s")]) {
+                    let record = Record::new(key.to_vec(), value.to_vec(), 1000);
                     driver.topic::<Vec<u8>, Vec<u8>>(topic).append([record])?;
                 }
                 driver.run()?;
@@ -54,7 +60,7 @@ fn execute(script: &str, rows: &[&[u8]]) -> Result<(), Box<dyn Error>> {
                 let out = &mut Vec::new();
                 for (offset, row) in (0..).zip(rows).filter(|_| query.source().is_some()).collect::<Vec<_>>()
                 {
-                    let (key, value) = (Some(&b"a"[..]), Some(*row));
+                    let (key, value) = (Some(row.0), Some(row.1));
                     query.push(
                         &RecordRef { offset, timestamp: 1000, key, value, headers: Headers::NONE },
                         0,
@@ -85,6 +91,8 @@ pub fn samples() -> Vec<Vec<u8>> {
         "SELECT k, count(*) AS c, sum(n), avg(x), min(ts) FROM s GROUP BY 1 HAVING c > 0 ORDER BY 2 DESC LIMIT 3",
         "SELECT DISTINCT name FROM t WHERE k = 'a'",
         "SELECT * FROM s\n--\n{\"k\":\"\\ud83d\\ude00\",\"n\":12,\"x\":2.5e3,\"b\":false,\"ts\":\"2024-02-29 12:00:00.5\"}",
+        "SELECT * FROM c\n--\n\"a, \"\"b\"\"\",1.5,2024-02-29\n--\n12",
+        "SELECT *, _key, _headers FROM r\n--\na line\n--\n[\"a\",1]",
         "CREATE STREAM o AS SELECT s.k, t.name FROM s LEFT JOIN t ON s.k = t.k WHERE s.n > 0",
         "CREATE TABLE o AS SELECT k, count(DISTINCT n) AS c, max(x) FILTER (WHERE b) AS m FROM s GROUP BY k",
         "CREATE TABLE o AS SELECT k, window_start, sum(n) AS n FROM tumble(s, INTERVAL '10 seconds') GROUP BY k, window_start",

@@ -1,0 +1,113 @@
+//! The small parsers: logins, subscriptions, settings, and the records of tasks and of the controller. The first
+//! byte picks one.
+
+use bytes::Bytes;
+use logmill_broker::sim::{
+    Catalog, PartitionId, TopicId,
+    jobs::{Summary, read_change_key, read_outbox},
+    read_scram, read_subscription,
+};
+use logmill_record::{BatchBuilder, Record};
+use prost::Message;
+
+use super::{backups, batches::batch};
+
+struct Parser {
+    run: fn(&[u8]) -> bool,
+    samples: fn() -> Vec<Vec<u8>>,
+}
+
+const TO: PartitionId = PartitionId { topic: TopicId(4), index: 1 };
+/// The number 7 for that partition, in protobuf.
+const MARK: &[u8] = b"\x08\x04\x10\x01\x18\x07";
+const FORMAT: u8 = 1;
+
+const PARSERS: &[Parser] = &[
+    Parser {
+        run: |input| halves(input).is_some_and(|(first, last)| read_scram(first, last)),
+        samples: || vec![b"n,,n=user,r=mine\nc=biws,r=mineyours,p=cHJvb2Y=".into()],
+    },
+    Parser { run: read_subscription, samples: || vec![b"\0\x01\0\0\0\x02\0\x01t\0\x03two".into()] },
+    Parser {
+        run: |input| str::from_utf8(input).is_ok_and(logmill::fuzz::read_setting),
+        samples: || ["1.5GiB", "1h30m", "2024-02-29T12:00:00+01:00", "1=a:9"].map(Vec::from).into(),
+    },
+    Parser {
+        run: |input| Summary::read(Bytes::copy_from_slice(input)).map(|summary| summary.position(TO)).is_ok(),
+        samples: || vec![[&[FORMAT][..], &field(4, MARK)].concat()],
+    },
+    Parser { run: |input| read_outbox(Bytes::copy_from_slice(input)).is_ok(), samples: outboxes },
+    Parser { run: |input| read_change_key(input).is_ok(), samples: || vec![b"\x81\x01key".into()] },
+    Parser { run: apply_metadata, samples: metadata_records },
+    Parser {
+        run: |input| str::from_utf8(input).is_ok_and(|definition| logmill_sql::compile(definition).is_ok()),
+        samples: sql_definitions,
+    },
+];
+
+fn halves(input: &[u8]) -> Option<(&[u8], &[u8])> {
+    input.iter().position(|byte| *byte == b'\n').map(|at| (&input[..at], &input[at + 1..]))
+}
+
+fn field(tag: u32, content: &[u8]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    prost::encoding::bytes::encode(tag, &content.to_vec(), &mut bytes);
+    bytes
+}
+
+fn outboxes() -> Vec<Vec<u8>> {
+    let item =
+        [field(1, MARK), field(2, b"note"), field(3, batch(BatchBuilder::new(), 1000).bytes())].concat();
+    vec![[&[FORMAT][..], &field(1, &item)].concat()]
+}
+
+/// A key and a value, on a line each.
+fn apply_metadata(input: &[u8]) -> bool {
+    let Some((key, value)) = halves(input) else { return false };
+    let (key, value) = (Some(Bytes::copy_from_slice(key)), Some(Bytes::copy_from_slice(value)));
+    let mut catalog = Catalog::default();
+    let applied = catalog.apply(&Record { offset: 0, timestamp: 0, key, value, headers: Vec::new() });
+    catalog.placed().for_each(drop);
+    applied.is_ok()
+}
+
+#[derive(Message)]
+struct BackupItem {
+    #[prost(message, tag = "2")]
+    record: Option<MetadataRecord>,
+}
+
+#[derive(Message)]
+struct MetadataRecord {
+    #[prost(string, tag = "1")]
+    key: String,
+    #[prost(string, tag = "2")]
+    value: String,
+}
+
+fn backed_up_records() -> impl Iterator<Item = MetadataRecord> {
+    backups::ITEMS.iter().filter_map(|item| BackupItem::decode(*item).unwrap().record)
+}
+
+fn metadata_records() -> Vec<Vec<u8>> {
+    backed_up_records().map(|record| format!("{}\n{}", record.key, record.value).into()).collect()
+}
+
+fn sql_definitions() -> Vec<Vec<u8>> {
+    let derived = backed_up_records().find(|record| record.key == "relation/hourly").expect("a SQL job");
+    let relation: serde_json::Value = serde_json::from_str(&derived.value[size_of_val(&FORMAT)..]).unwrap();
+    vec![relation["definition"].as_str().unwrap().into()]
+}
+
+pub fn run(input: &[u8]) -> bool {
+    input
+        .split_first()
+        .is_some_and(|(choice, rest)| (PARSERS[usize::from(*choice) % PARSERS.len()].run)(rest))
+}
+
+pub fn samples() -> Vec<Vec<u8>> {
+    let of = |(choice, parser): (u8, &Parser)| {
+        (parser.samples)().into_iter().map(move |sample| [&[choice], &sample[..]].concat())
+    };
+    (0..).zip(PARSERS).flat_map(of).collect()
+}

@@ -1,0 +1,3 @@
+#![no_main]
+
+logmill_fuzz::fuzz!();
