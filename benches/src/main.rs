@@ -1,29 +1,28 @@
 //! Logmill and Apache Kafka, side by side. The method is in `docs/performance.md`.
 
-mod corpus;
-mod growth;
-mod idle;
-mod kafka;
-mod large_state;
-mod logmill_side;
+mod alone;
+mod comparison;
+mod directory;
 mod machine;
+mod meter;
 mod process;
+mod record_file;
 mod report;
 mod rows;
 mod system;
+mod workloads;
 
 use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
+use std::path::PathBuf;
+use std::process::ExitCode;
 
-use clap::{Parser, ValueEnum};
+use clap::Parser;
 
-use crate::corpus::Corpus;
-use crate::kafka::{Jars, Kafka};
-use crate::logmill_side::Logmill;
-use crate::machine::Machine;
-use crate::report::{Report, RowReport};
-use crate::rows::{Row, Workload};
+use crate::comparison::Comparison;
+use crate::report::Report;
+use crate::rows::{Plan, ROWS, Side};
+use crate::system::logmill::{CLIENT_NAME, COMMAND_NAME, client, topologies};
+use crate::workloads::Shape;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -33,52 +32,63 @@ type Result<T> = std::result::Result<T, Error>;
 
 /// Runs Logmill and then Apache Kafka as three nodes on loopback, checks their results, and compares them.
 ///
-/// Needs Linux, and for Kafka a JDK 17 or later and Maven.
+/// Needs Linux, and for Kafka a JDK 17 or later and Maven. Exits with 1 if a row failed.
 #[derive(Parser)]
+#[command(after_help = row_list())]
 struct Arguments {
-    /// The workloads
-    #[arg(value_enum, default_values = ["produce-100b", "produce-1kb", "consume", "wordcount"])]
-    rows: Vec<Row>,
-    /// A quarter of the data (of large-state, a hundredth), and one run
+    /// The rows, or the first words of several, such as nexmark [default: all that are side by side]
+    rows: Vec<String>,
+    /// A quarter of the data (of large-state, a hundredth), one run, and one tuning of Kafka
     #[arg(long)]
     quick: bool,
-    /// Measured runs of each workload, after the warm-up [default: 3]
+    /// Measured runs of each row, after the warm-up [default: 3]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     runs: Option<u32>,
-    /// Multiplies the amount of data [default: 1]
+    /// Multiplies the amount of data. Below 1 it also shortens the warm-up [default: 1]
     #[arg(long)]
     scale: Option<f64>,
     /// Run one system only
     #[arg(long, value_enum)]
     only: Option<Side>,
-    /// Partitions of each topic
-    #[arg(long, default_value_t = 8)]
+    /// Partitions of each topic, unless the row names a number
+    #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..=64))]
     partitions: u32,
     /// The text to count [default: Debian's dict-gcide]
     #[arg(long, value_name = "FILE")]
     text: Option<PathBuf>,
-    /// The release to get from Maven Central
+    /// The release to get from Maven Central, 4.2.0 or later
     #[arg(long, default_value = "4.3.0")]
     kafka_version: String,
-    /// Where downloads are kept, and the nodes' data goes
+    /// Where downloads and last-run.json are kept, and the nodes' data goes
     #[arg(long, value_name = "DIR", default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/side-by-side"))]
     directory: PathBuf,
     /// Print every run as JSON, instead of Markdown
     #[arg(long)]
     json: bool,
+    /// Also write SVG charts here
+    #[arg(long, value_name = "DIR")]
+    charts: Option<PathBuf>,
+    /// Measure nothing, and report the JSON of an earlier run
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["rows", "quick", "runs", "scale", "only"])]
+    from: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Side {
-    Logmill,
-    Kafka,
+fn row_list() -> String {
+    let line = |(name, title): (&str, &str)| format!("  {name:<21}{title}\n");
+    let shared: String = ROWS.iter().map(|row| line((row.name, row.title))).collect();
+    format!("Rows:\n{shared}\nLogmill alone, when named:\n{}", alone::NAMES.map(line).concat())
 }
 
 fn main() -> ExitCode {
-    if std::env::args_os().next().is_some_and(|name| name == logmill_side::PROGRAM_NAME) {
-        return logmill::App::new().run();
-    }
-    match run(&Arguments::parse()) {
+    let outcome = match std::env::args_os().next().unwrap_or_default() {
+        name if name == COMMAND_NAME => {
+            let register = |app: logmill::App, (name, define)| app.topology(name, define);
+            return topologies::ALL.into_iter().fold(logmill::App::new(), register).run();
+        }
+        name if name == CLIENT_NAME => client::main(),
+        _ => run(&Arguments::parse()),
+    };
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error}");
@@ -88,103 +98,59 @@ fn main() -> ExitCode {
 }
 
 fn run(arguments: &Arguments) -> Result<()> {
-    if cfg!(debug_assertions) {
-        eprintln!("warning: this build is not optimised, so Logmill's figures mean nothing; add --release");
-    }
-    let scale = arguments.scale.unwrap_or(if arguments.quick { 0.25 } else { 1.0 });
-    if !(1e-4..=1e3).contains(&scale) {
-        return Err("--scale must be between 0.0001 and 1000".into());
-    }
-    let runs = arguments.runs.unwrap_or(if arguments.quick { 1 } else { 3 });
-    fs::create_dir_all(&arguments.directory)?;
-    let cache = arguments.directory.canonicalize()?;
-    let rows: Vec<_> = arguments
-        .rows
-        .iter()
-        .copied()
-        .filter(|row| !matches!(row, Row::Idle | Row::LargeState | Row::Growth))
-        .collect();
-    let runs_on = |side| arguments.only.is_none_or(|only| only == side);
-
-    let jars = (runs_on(Side::Kafka) && !rows.is_empty())
-        .then(|| Jars::fetch(&arguments.kafka_version, &cache))
-        .transpose()?;
-    let mut workload = Workload { partitions: arguments.partitions, scale, corpus: None };
-    if rows.contains(&Row::Wordcount) {
-        let text = arguments.text.clone().map_or_else(|| corpus::fetch_gcide(&cache), Ok)?;
-        workload.corpus = Some(Corpus::read(&text, scale, cache.join("counted.txt"))?);
-    }
-    let mut machine = in_empty_directory(&cache, Machine::measure)?;
-    machine.plain_loop_words_per_second =
-        workload.corpus.as_ref().map(|corpus| corpus.words as f64 / corpus.plain_loop_seconds);
-
-    let blank = |row: &Row| RowReport {
-        title: row.title(),
-        unit: row.unit(),
-        amount: row.amount(&workload),
-        logmill: Vec::new(),
-        kafka: Vec::new(),
+    let report = match &arguments.from {
+        Some(file) => {
+            let json = fs::read(file).map_err(|error| format!("cannot read {}: {error}", file.display()))?;
+            serde_json::from_slice(&json)
+                .map_err(|error| format!("{} is not a run's JSON: {error}", file.display()))?
+        }
+        None => compare(arguments)?,
     };
-    let mut report = Report {
-        machine,
-        kafka_version: arguments.kafka_version.clone(),
-        partitions: arguments.partitions,
-        rows: rows.iter().map(blank).collect(),
-        idle: None,
-        large_state: None,
-        growth: None,
-    };
-    if runs_on(Side::Logmill) && !rows.is_empty() {
-        in_empty_directory(&cache, |directory| {
-            let mut logmill = Logmill::start(directory)?;
-            for (row, result) in rows.iter().zip(&mut report.rows) {
-                result.logmill = row.measure(&mut logmill, &workload, runs)?;
-            }
-            Ok(())
-        })?;
-    }
-    if let Some(jars) = jars {
-        in_empty_directory(&cache, |directory| {
-            let mut kafka = Kafka::start(&jars, directory)?;
-            for (row, result) in rows.iter().zip(&mut report.rows) {
-                result.kafka = row.measure(&mut kafka, &workload, runs)?;
-            }
-            Ok(())
-        })?;
-    }
-    if runs_on(Side::Logmill) && arguments.rows.contains(&Row::Idle) {
-        let partitions = (3000.0 * scale).ceil() as u32;
-        report.idle = Some(in_empty_directory(&cache, |directory| {
-            idle::measure(&mut Logmill::start(directory)?, partitions)
-        })?);
-    }
-    if runs_on(Side::Logmill) && arguments.rows.contains(&Row::LargeState) {
-        let scale = arguments.scale.unwrap_or(if arguments.quick { 0.01 } else { 1.0 });
-        report.large_state = Some(in_empty_directory(&cache, |directory| {
-            large_state::measure(directory, arguments.partitions, scale)
-        })?);
-    }
-    if runs_on(Side::Logmill) && arguments.rows.contains(&Row::Growth) {
-        report.growth = Some(growth::measure(&cache, arguments.partitions, scale)?);
-    }
     if arguments.json {
         println!("{}", serde_json::to_string_pretty(&report)?);
     } else {
         print!("{report}");
     }
-    Ok(())
+    if let Some(directory) = &arguments.charts {
+        report::charts::write(&report, directory)?;
+    }
+    let failed: Vec<_> =
+        report.failures.iter().map(|failure| format!("{} on {}", failure.row, failure.side)).collect();
+    if failed.is_empty() { Ok(()) } else { Err(format!("these failed: {}", failed.join(", ")).into()) }
 }
 
-/// Gives `work` a quiet disk. After a failure the directory stays, for its logs.
-fn in_empty_directory<T>(cache: &Path, work: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
-    let directory = cache.join("logmill-benches-run");
-    if directory.exists() {
-        fs::remove_dir_all(&directory)?;
+fn compare(arguments: &Arguments) -> Result<Report> {
+    let scale_or = |quick| arguments.scale.unwrap_or(if arguments.quick { quick } else { 1.0 });
+    if !(1e-4..=1e3).contains(&scale_or(0.25)) {
+        return Err("--scale must be between 0.0001 and 1000".into());
     }
-    fs::create_dir(&directory)?;
-    process::run(Command::new("sync").arg("--file-system").arg(&directory))?;
-    let result = work(&directory)
-        .map_err(|error| format!("{error}\nThe nodes' logs are in {}", directory.display()))?;
-    fs::remove_dir_all(&directory)?;
-    Ok(result)
+    let is_alone = |name: &&str| alone::NAMES.iter().any(|(alone, _)| alone == name);
+    let (alone, shared): (Vec<_>, Vec<_>) = arguments.rows.iter().map(String::as_str).partition(is_alone);
+    let rows = if arguments.rows.is_empty() { ROWS.iter().collect() } else { rows::select(&shared)? };
+    if cfg!(debug_assertions) {
+        eprintln!("warning: this build is not optimised, so Logmill's figures mean nothing; add --release");
+    }
+    fs::create_dir_all(&arguments.directory)?;
+    let plan = Plan {
+        shape: Shape::new(arguments.partitions, scale_or(0.25))?,
+        runs: arguments.runs.unwrap_or(if arguments.quick { 1 } else { 3 }) as usize,
+        tries_tunings: !arguments.quick,
+        cache: arguments.directory.canonicalize()?,
+        kafka_version: arguments.kafka_version.clone(),
+        text: arguments.text.clone(),
+        jars: Default::default(),
+    };
+    let runs_on = |side: &Side| arguments.only.is_none_or(|only| only == *side);
+    if runs_on(&Side::Kafka) && rows.iter().any(|row| !row.tunings.is_empty()) {
+        // A missing JDK should show now, and not after Logmill's turn.
+        plan.jars()?;
+    }
+    let mut comparison = Comparison::begin(&plan, rows)?;
+    for side in [Side::Logmill, Side::Kafka].into_iter().filter(runs_on) {
+        comparison.run_side(side)?;
+    }
+    for name in alone.into_iter().filter(|_| runs_on(&Side::Logmill)) {
+        comparison.run_alone(name, scale_or(0.01))?;
+    }
+    Ok(comparison.report)
 }

@@ -1,171 +1,139 @@
-import java.nio.ByteBuffer;
-import java.nio.file.Files;
-import java.nio.file.Path;
-import java.time.Duration;
-import java.util.Arrays;
+import java.util.Collection;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.Random;
-import java.util.concurrent.atomic.AtomicReference;
+import java.util.concurrent.Callable;
+import java.util.concurrent.ExecutionException;
+import java.util.stream.Stream;
 import org.apache.kafka.clients.admin.Admin;
+import org.apache.kafka.clients.admin.AlterConfigOp;
+import org.apache.kafka.clients.admin.ConfigEntry;
+import org.apache.kafka.clients.admin.ListOffsetsOptions;
 import org.apache.kafka.clients.admin.NewTopic;
 import org.apache.kafka.clients.admin.OffsetSpec;
-import org.apache.kafka.clients.consumer.ConsumerRecord;
-import org.apache.kafka.clients.consumer.KafkaConsumer;
-import org.apache.kafka.clients.producer.Callback;
-import org.apache.kafka.clients.producer.KafkaProducer;
-import org.apache.kafka.clients.producer.ProducerRecord;
+import org.apache.kafka.clients.admin.RemoveMembersFromConsumerGroupOptions;
+import org.apache.kafka.common.IsolationLevel;
+import org.apache.kafka.common.Node;
 import org.apache.kafka.common.TopicPartition;
-import org.apache.kafka.common.serialization.ByteArrayDeserializer;
-import org.apache.kafka.common.serialization.ByteArraySerializer;
+import org.apache.kafka.common.config.ConfigResource;
+import org.apache.kafka.common.errors.InvalidReplicationFactorException;
+import org.apache.kafka.common.errors.RetriableException;
 
-/** Producing and consuming with Kafka's own client, tuned for throughput. */
+/** The administration of topics, brokers and groups. */
 final class Topics {
-    /** A socket buffer of -1 leaves its size to the kernel, which beats Kafka's small defaults. */
-    static final Map<String, Object> PRODUCER = Map.of(
-            "batch.size", 512 << 10,
-            "linger.ms", 20,
-            "buffer.memory", 128L << 20,
-            "max.request.size", 8 << 20,
-            "send.buffer.bytes", -1);
-    static final Map<String, Object> CONSUMER = Map.of(
-            "max.poll.records", 10_000,
-            "max.partition.fetch.bytes", 4 << 20,
-            "receive.buffer.bytes", -1);
+    private static final String FETCHERS = "num.replica.fetchers";
+    private static final short REPLICAS = 3;
 
-    final String brokers;
-    private final Admin admin;
+    final Admin admin;
+    private final Clients clients;
+    private int fetchers = 1;
 
-    Topics(String brokers) {
-        this.brokers = brokers;
-        admin = Admin.create(Map.of("bootstrap.servers", brokers, "default.api.timeout.ms", 180_000));
+    Topics(Clients clients) {
+        this.clients = clients;
+        admin = Admin.create(Map.of(
+                "bootstrap.servers", clients.brokers,
+                "default.api.timeout.ms", 180_000,
+                "reconnect.backoff.max.ms", 50,
+                "retry.backoff.ms", 20,
+                "retry.backoff.max.ms", 50));
     }
 
     void awaitBrokers(int count) throws Exception {
-        while (admin.describeCluster().nodes().get().size() < count) {
-            Thread.sleep(200);
+        Clock.await("the brokers", () -> admin.describeCluster().nodes().get().size() == count);
+    }
+
+    /** A running broker lets its number of fetchers only double or halve. */
+    void tuneBrokers() throws Exception {
+        int wanted = Integer.parseInt(clients.settings("broker.").get(FETCHERS));
+        while (fetchers != wanted) {
+            fetchers = fetchers < wanted ? Math.min(wanted, fetchers * 2) : Math.max(wanted, (fetchers + 1) / 2);
+            String value = Integer.toString(fetchers);
+            var change = new AlterConfigOp(new ConfigEntry(FETCHERS, value), AlterConfigOp.OpType.SET);
+            admin.incrementalAlterConfigs(Map.of(broker(""), List.of(change))).all().get();
+            var brokers = admin.describeCluster().nodes().get().stream().map(node -> broker(node.idString())).toList();
+            Clock.await("the brokers' new setting", () -> admin.describeConfigs(brokers).all().get().values().stream()
+                    .allMatch(config -> config.get(FETCHERS).value().equals(value)));
         }
     }
 
-    /** Returns once every partition's leader answers. */
+    private static ConfigResource broker(String id) {
+        return new ConfigResource(ConfigResource.Type.BROKER, id);
+    }
+
     void create(String topic, int partitions) throws Exception {
-        admin.createTopics(List.of(new NewTopic(topic, partitions, (short) 3))).all().get();
-        Map<TopicPartition, OffsetSpec> ends = new HashMap<>();
-        for (int partition = 0; partition < partitions; partition++) {
-            ends.put(new TopicPartition(topic, partition), OffsetSpec.latest());
+        NewTopic creation = new NewTopic(topic, partitions, REPLICAS).configs(clients.settings("topic."));
+        retry(() -> admin.createTopics(List.of(creation)).all().get());
+    }
+
+    /** Returns once every broker holds every partition. */
+    void createAndAwait(String topic, int partitions) throws Exception {
+        create(topic, partitions);
+        Clock.await("the replicas of " + topic, () -> replicas().filter(topic::equals).count() == partitions * REPLICAS);
+        ends(partitionsOf(List.of(topic)), IsolationLevel.READ_UNCOMMITTED);
+    }
+
+    List<String> named(String prefix) throws Exception {
+        return admin.listTopics().names().get().stream().filter(name -> name.startsWith(prefix)).toList();
+    }
+
+    /** Returns once the brokers have closed the logs, so that this does not run into the next measurement. */
+    void delete(String prefix) throws Exception {
+        List<String> doomed = named(prefix);
+        admin.deleteTopics(doomed).all().get();
+        Clock.await("the deletion of " + doomed, () -> replicas().noneMatch(doomed::contains));
+    }
+
+    /** The topic of each log that a broker has open. */
+    private Stream<String> replicas() throws Exception {
+        var brokers = admin.describeCluster().nodes().get().stream().map(Node::id).toList();
+        return admin.describeLogDirs(brokers).allDescriptions().get().values().stream()
+                .flatMap(directories -> directories.values().stream())
+                .flatMap(directory -> directory.replicaInfos().keySet().stream())
+                .map(TopicPartition::topic);
+    }
+
+    List<TopicPartition> partitionsOf(Collection<String> topics) throws Exception {
+        return retry(() -> admin.describeTopics(topics).allTopicNames().get()).values().stream()
+                .flatMap(topic -> topic.partitions().stream().map(info -> new TopicPartition(topic.name(), info.partition())))
+                .toList();
+    }
+
+    Map<TopicPartition, Long> ends(List<TopicPartition> partitions, IsolationLevel level) throws Exception {
+        Map<TopicPartition, OffsetSpec> questions = new HashMap<>();
+        partitions.forEach(partition -> questions.put(partition, OffsetSpec.latest()));
+        Map<TopicPartition, Long> ends = new HashMap<>();
+        retry(() -> admin.listOffsets(questions, new ListOffsetsOptions(level)).all().get())
+                .forEach((partition, info) -> ends.put(partition, info.offset()));
+        return ends;
+    }
+
+    /** The end offsets, once no transaction is open in the topic. */
+    Map<TopicPartition, Long> settledEnds(String topic) throws Exception {
+        List<TopicPartition> partitions = partitionsOf(List.of(topic));
+        Clock.await("the transactions in " + topic, () ->
+                ends(partitions, IsolationLevel.READ_COMMITTED).equals(ends(partitions, IsolationLevel.READ_UNCOMMITTED)));
+        return ends(partitions, IsolationLevel.READ_COMMITTED);
+    }
+
+    /** Kafka Streams stays in its group when it closes, which would hold up its next start. */
+    void emptyGroup(String group) throws Exception {
+        if (!admin.describeConsumerGroups(List.of(group)).all().get().get(group).members().isEmpty()) {
+            admin.removeMembersFromConsumerGroup(group, new RemoveMembersFromConsumerGroupOptions()).all().get();
         }
-        for (int attempt = 0; ; attempt++) {
+    }
+
+    /** A broker may not have heard of a new topic yet, or the controller of all the brokers. */
+    private static <T> T retry(Callable<T> call) throws Exception {
+        for (long start = System.nanoTime(); ; Thread.sleep(10)) {
             try {
-                admin.listOffsets(ends).all().get();
-                return;
-            } catch (java.util.concurrent.ExecutionException notYetKnown) {
-                if (attempt == 100) {
-                    throw notYetKnown;
+                return call.call();
+            } catch (ExecutionException failure) {
+                Throwable cause = failure.getCause();
+                if (!(cause instanceof RetriableException || cause instanceof InvalidReplicationFactorException)) {
+                    throw failure;
                 }
-                Thread.sleep(100);
+                Clock.checkPatience(start, "an end to " + cause);
             }
-        }
-    }
-
-    void deleteAll() throws Exception {
-        admin.deleteTopics(admin.listTopics().names().get()).all().get();
-    }
-
-    /** Each value starts with its sequence number, which {@link #consume} adds up. */
-    String produce(String topic, long records, int size) throws Exception {
-        byte[] value = new byte[size];
-        new Random(1).nextBytes(value);
-        ByteBuffer view = ByteBuffer.wrap(value);
-        try (Sender sender = new Sender(topic)) {
-            long start = System.nanoTime();
-            for (long sequence = 0; sequence < records; sequence++) {
-                // The producer copies the value before send returns.
-                view.putLong(0, sequence);
-                sender.send(value);
-            }
-            sender.flush();
-            return "{\"seconds\":" + secondsSince(start) + "}";
-        }
-    }
-
-    void loadLines(String topic, Path file) throws Exception {
-        byte[] text = Files.readAllBytes(file);
-        try (Sender sender = new Sender(topic)) {
-            for (int start = 0, end; start < text.length; start = end + 1) {
-                for (end = start; end < text.length && text[end] != '\n'; ) {
-                    end++;
-                }
-                sender.send(Arrays.copyOfRange(text, start, end));
-            }
-            sender.flush();
-        }
-    }
-
-    String consume(String topic) {
-        try (KafkaConsumer<byte[], byte[]> consumer = consumerOf(topic)) {
-            long expected = consumer.endOffsets(consumer.assignment()).values().stream().mapToLong(end -> end).sum();
-            long records = 0, bytes = 0, sequenceSum = 0;
-            long start = System.nanoTime();
-            while (records < expected) {
-                for (ConsumerRecord<byte[], byte[]> record : consumer.poll(Duration.ofSeconds(1))) {
-                    records++;
-                    bytes += record.value().length;
-                    sequenceSum += ByteBuffer.wrap(record.value()).getLong();
-                }
-            }
-            return "{\"seconds\":" + secondsSince(start) + ",\"records\":" + records + ",\"bytes\":" + bytes
-                    + ",\"sequence_sum\":" + sequenceSum + "}";
-        }
-    }
-
-    /** Reads the committed records of every partition from the start. */
-    KafkaConsumer<byte[], byte[]> consumerOf(String topic) {
-        Map<String, Object> config = new HashMap<>(CONSUMER);
-        config.putAll(Map.of("bootstrap.servers", brokers, "isolation.level", "read_committed", "auto.offset.reset", "earliest"));
-        var consumer = new KafkaConsumer<>(config, new ByteArrayDeserializer(), new ByteArrayDeserializer());
-        consumer.assign(consumer.partitionsFor(topic).stream().map(info -> new TopicPartition(topic, info.partition())).toList());
-        consumer.assignment().forEach(consumer::position);
-        return consumer;
-    }
-
-    static double secondsSince(long nanoTime) {
-        return (System.nanoTime() - nanoTime) / 1e9;
-    }
-
-    /** An idempotent producer at acks=all that remembers its first failure. */
-    private final class Sender implements AutoCloseable {
-        private final String topic;
-        private final KafkaProducer<byte[], byte[]> producer;
-        private final AtomicReference<Exception> failure = new AtomicReference<>();
-        private final Callback callback = (metadata, error) -> {
-            if (error != null) {
-                failure.compareAndSet(null, error);
-            }
-        };
-
-        Sender(String topic) {
-            this.topic = topic;
-            Map<String, Object> config = new HashMap<>(PRODUCER);
-            config.putAll(Map.of("bootstrap.servers", brokers, "acks", "all", "enable.idempotence", true));
-            producer = new KafkaProducer<>(config, new ByteArraySerializer(), new ByteArraySerializer());
-            producer.partitionsFor(topic);
-        }
-
-        void send(byte[] value) {
-            producer.send(new ProducerRecord<>(topic, value), callback);
-        }
-
-        void flush() throws Exception {
-            producer.flush();
-            if (failure.get() != null) {
-                throw failure.get();
-            }
-        }
-
-        @Override
-        public void close() {
-            producer.close();
         }
     }
 }

@@ -1,6 +1,6 @@
 //! A table far larger than the memory for state: what it costs, and how soon a standby takes over.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, BufWriter, Write};
 use std::path::Path;
 use std::process::Stdio;
@@ -11,9 +11,10 @@ use std::{fmt, thread};
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
-use crate::logmill_side::Logmill;
-use crate::process::{Process, peak_memory_of};
+use crate::meter::peak_memory_of;
+use crate::process::Process;
 use crate::system::System;
+use crate::system::logmill::Logmill;
 
 const KEYS: f64 = 20e6;
 const BUDGET_MIB: f64 = 256.0;
@@ -35,7 +36,7 @@ const SCATTER: u32 = 0x9e37_79b9;
 const GATHER: u32 = 0x144c_bc89;
 const _: () = assert!(SCATTER.wrapping_mul(GATHER) == 1);
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct LargeState {
     pub keys: u32,
     /// More than `keys` if loading ran out of time.
@@ -191,10 +192,9 @@ fn fail_over(logmill: &mut Logmill, directory: &Path) -> Result<Failover> {
         lines.map_while(std::io::Result::ok).try_for_each(|line| arrivals.send((Instant::now(), line)))
     });
     let mut traffic = Traffic { producer: start_producer(logmill, directory)?, outputs, sent: 0 };
-    traffic.until_answered(tasks_by_node(logmill)?.into_values().flatten().collect())?;
+    traffic.until_answered(logmill.tasks_by_node("sum")?.into_values().flatten().collect())?;
 
-    let busiest = tasks_by_node(logmill)?.into_iter().max_by_key(|(node, tasks)| (tasks.len(), *node));
-    let (killed_node, tasks) = busiest.ok_or("the job has no tasks")?;
+    let (killed_node, tasks) = logmill.busiest_node("sum")?;
     traffic.until_answered(tasks.clone())?;
     let killed = Instant::now();
     logmill.nodes.remove(killed_node - 1);
@@ -203,31 +203,6 @@ fn fail_over(logmill: &mut Logmill, directory: &Path) -> Result<Failover> {
     traffic.producer.finish("produce")?;
     logmill.run(&["job", "wait", "sum"])?;
     Ok(Failover { killed_node, resume_seconds, updates: traffic.sent })
-}
-
-fn tasks_by_node(logmill: &Logmill) -> Result<HashMap<usize, BTreeSet<u32>>> {
-    #[derive(Deserialize)]
-    struct Job {
-        stages: Vec<Stage>,
-    }
-    #[derive(Deserialize)]
-    struct Stage {
-        tasks: Vec<Task>,
-    }
-    #[derive(Deserialize)]
-    struct Task {
-        partition: u32,
-        node: Option<usize>,
-    }
-    let mut nodes = HashMap::<usize, BTreeSet<u32>>::new();
-    for task in logmill.ask::<Job>(&["job", "describe", "sum"])?.stages.iter().flat_map(|stage| &stage.tasks)
-    {
-        nodes
-            .entry(task.node.ok_or("a task has no node, before any kill")?)
-            .or_default()
-            .insert(task.partition);
-    }
-    Ok(nodes)
 }
 
 /// Gives how many rows there was time for.

@@ -1,37 +1,47 @@
 //! The text that is counted, and its true counts.
 
+use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
 
+use super::{Expected, Input, Shape, Workload};
 use crate::Result;
+use crate::machine::best_of_three;
 use crate::process::run;
-use crate::system::Counts;
 
 const DICTIONARY: &str = "usr/share/dictd/gcide.dict.dz";
 
-pub struct Corpus {
-    pub file: PathBuf,
-    pub counts: Counts,
-    pub words: u64,
-    /// How long a plain loop on one thread took to count it.
-    pub plain_loop_seconds: f64,
-}
+type Counts = HashMap<String, i64>;
+
+pub struct Corpus(Vec<u8>);
 
 impl Corpus {
     /// The first `share` of the file's bytes, to the end of a line.
-    pub fn read(file: &Path, share: f64, copy: PathBuf) -> Result<Self> {
+    pub fn read(file: &Path, share: f64) -> Result<Self> {
         let mut text = fs::read(file).map_err(|error| format!("cannot read {}: {error}", file.display()))?;
         let cut = ((text.len() as f64 * share) as usize).min(text.len());
-        text.truncate(
-            text[cut..].iter().position(|&byte| byte == b'\n').map_or(text.len(), |end| cut + end + 1),
-        );
-        fs::write(&copy, &text)?;
-        let start = Instant::now();
-        let counts = count_words(&text);
-        let plain_loop_seconds = start.elapsed().as_secs_f64();
-        Ok(Self { file: copy, words: counts.values().sum(), counts, plain_loop_seconds })
+        text.truncate(text[cut..].iter().position(|&byte| byte == b'\n').map_or(text.len(), |end| cut + end));
+        Ok(Self(text))
+    }
+
+    pub fn plain_loop_words_per_second(&self) -> Result<f64> {
+        best_of_three(|| {
+            let start = Instant::now();
+            let counts = count_words(&self.0);
+            let seconds = start.elapsed().as_secs_f64();
+            Ok(counts.values().sum::<i64>() as f64 / seconds)
+        })
+    }
+
+    pub fn word_count(&self, shape: &Shape) -> Workload {
+        let mut lines = Input::new("input", shape);
+        self.0.split(|&byte| byte == b'\n').for_each(|line| lines.push(0, None, line.to_vec()));
+        let counts = count_words(&self.0);
+        let words = counts.values().sum::<i64>() as u64;
+        let expected = Expected::table(counts.iter().map(|(word, count)| (word, count.to_be_bytes())));
+        Workload { amount: words, ..Workload::native("wordcount", vec![lines], expected) }
     }
 }
 

@@ -1,19 +1,20 @@
 //! What idle partitions cost, and whether they still fail over.
 
+use std::fmt;
 use std::time::{Duration, Instant};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::Result;
-use crate::logmill_side::Logmill;
-use crate::process::{cpu_seconds, memory_bytes};
+use crate::meter::{cpu_seconds, memory_bytes};
 use crate::system::System;
+use crate::system::logmill::Logmill;
 
 const PARTITIONS_PER_TOPIC: u32 = 100;
 const SETTLE: Duration = Duration::from_secs(15);
 const WATCH: Duration = Duration::from_secs(20);
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Idle {
     pub partitions: u32,
     pub nodes: Vec<IdleNode>,
@@ -21,7 +22,7 @@ pub struct Idle {
     pub failover_seconds: f64,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct IdleNode {
     pub share_of_a_core: f64,
     pub memory_bytes: u64,
@@ -48,13 +49,26 @@ pub fn measure(logmill: &mut Logmill, partitions: u32) -> Result<Idle> {
 
     let killed = Instant::now();
     logmill.nodes.remove(0);
+    let logmill: &mut dyn System = logmill;
     // Finding a partition's end takes a leader that a majority confirms, so the dead node cannot stand in.
     topics.iter().try_for_each(|topic| logmill.consume(topic).map(drop))?;
     let failover_seconds = killed.elapsed().as_secs_f64();
-    let records = 10_000;
-    logmill.produce(&topics[0], records, 100)?;
-    if logmill.consume(&topics[0])?.records != records {
-        return Err("records written after the failover were not read back".into());
-    }
+    logmill.write_and_read(&topics[0], 10_000, 100)?;
     Ok(Idle { partitions, nodes, failover_seconds })
+}
+
+impl fmt::Display for Idle {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(
+            out,
+            "| {} idle partitions | Share of a core | Memory, MB |\n|---|---|---|",
+            self.partitions
+        )?;
+        for (node, id) in self.nodes.iter().zip(1..) {
+            let (percent, megabytes) = (node.share_of_a_core * 100.0, node.memory_bytes / 1_000_000);
+            writeln!(out, "| Node {id} | {percent:.1}% | {megabytes} |")?;
+        }
+        let seconds = self.failover_seconds;
+        writeln!(out, "\nEvery partition answered again within {seconds:.1} s of killing node 1.\n")
+    }
 }

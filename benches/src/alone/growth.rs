@@ -5,25 +5,27 @@ use std::process::Command;
 use std::time::Instant;
 use std::{fmt, fs};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::logmill_side::Logmill;
-use crate::process::{Process, peak_memory_of};
-use crate::rows::check_records;
+use super::large_state;
+use crate::Result;
+use crate::directory::in_empty_directory;
+use crate::meter::peak_memory_of;
+use crate::process::Process;
 use crate::system::System;
-use crate::{Result, in_empty_directory, large_state};
+use crate::system::logmill::Logmill;
 
 const RECORD_BYTES: usize = 100;
 const RECORDS_PER_PARTITION: u64 = 1000;
 const PARTITIONS_PER_TOPIC: u32 = 100;
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Growth(Vec<Step>);
 
 /// One size of one workload, on a cluster of its own. Resources are those of the node that has most.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 struct Step {
-    unit: &'static str,
+    unit: String,
     amount: u32,
     seconds: f64,
     peak_memory_bytes: u64,
@@ -49,7 +51,7 @@ pub fn measure(cache: &Path, partitions: u32, scale: f64) -> Result<Growth> {
                 let ((), peaks) =
                     peak_memory_of(ids.clone(), || work(&mut logmill, directory, partitions, amount))?;
                 Ok(Step {
-                    unit,
+                    unit: unit.to_owned(),
                     amount,
                     seconds: began.elapsed().as_secs_f64(),
                     peak_memory_bytes: peaks.into_iter().max().unwrap_or(0),
@@ -75,10 +77,9 @@ fn disk_bytes(directory: &Path) -> Result<u64> {
     Ok(String::from_utf8(output.stdout)?.split('\t').next().unwrap_or_default().parse()?)
 }
 
-fn write_and_read(logmill: &mut Logmill, topic: &str, partitions: u32, records: u64) -> Result<()> {
+fn write_and_read(logmill: &mut dyn System, topic: &str, partitions: u32, records: u64) -> Result<()> {
     logmill.create_topic(topic, partitions)?;
-    logmill.produce(topic, records, RECORD_BYTES)?;
-    check_records(&logmill.consume(topic)?, records, RECORD_BYTES)
+    logmill.write_and_read(topic, records, RECORD_BYTES)
 }
 
 fn much_data(logmill: &mut Logmill, _: &Path, partitions: u32, records: u32) -> Result<()> {
