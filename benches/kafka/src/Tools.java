@@ -38,8 +38,8 @@ final class Tools {
                 "--group", UUID.randomUUID().toString(),
                 "--timeout", "180000",
                 "--fetch-size", settings.get("max.partition.fetch.bytes"),
-                "--socket-buffer-size=" + settings.get("receive.buffer.bytes"),
-                "--command-property", "max.poll.records=" + settings.get("max.poll.records")));
+                "--socket-buffer-size=" + settings.get("receive.buffer.bytes")));
+        settings.forEach((name, value) -> arguments.addAll(List.of("--command-property", name + "=" + value)));
         List<String> lines = run(ConsumerPerformance::main, arguments).lines().toList();
         if (lines.size() != 2) {
             throw new IllegalStateException("ConsumerPerformance printed no summary: " + lines);

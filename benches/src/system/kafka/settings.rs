@@ -40,7 +40,7 @@ impl Settings {
 
 /// The parallel collector gives more throughput than Kafka's default, G1. A socket buffer of -1 leaves its
 /// size to the kernel. A transaction's first writes are held back until the one before has ended, so the
-/// broker must retry them quickly.
+/// broker must retry them quickly. A fetch that waits on an empty partition holds up its broker's others.
 const BASE: &str = "
     jvm.broker=-Xms1g,-Xmx1g,-XX:+UseParallelGC jvm.client=-Xms3g,-Xmx3g,-XX:+UseParallelGC
     server.auto.create.topics.enable=false server.default.replication.factor=3 server.min.insync.replicas=2
@@ -54,7 +54,8 @@ const BASE: &str = "
     broker.num.replica.fetchers=1
     producer.acks=all producer.enable.idempotence=true producer.batch.size=524288 producer.linger.ms=20
     producer.buffer.memory=134217728 producer.max.request.size=8388608 producer.send.buffer.bytes=-1
-    consumer.max.poll.records=10000 consumer.max.partition.fetch.bytes=4194304 consumer.receive.buffer.bytes=-1";
+    consumer.max.poll.records=10000 consumer.max.partition.fetch.bytes=4194304 consumer.receive.buffer.bytes=-1
+    consumer.fetch.max.wait.ms=50";
 
 const SYNCING: &str = "topic.flush.messages=1";
 /// A follower's fetcher syncs one partition after another, so more of them sync side by side.
@@ -100,7 +101,8 @@ const STREAMS_BULK: &str = "
     streams.producer.transaction.timeout.ms=60000 streams.producer.batch.size=524288 streams.producer.linger.ms=100
     streams.producer.buffer.memory=134217728 streams.producer.max.request.size=8388608
     streams.producer.send.buffer.bytes=-1 streams.consumer.receive.buffer.bytes=-1
-    streams.consumer.max.poll.records=10000 streams.consumer.max.partition.fetch.bytes=4194304";
+    streams.consumer.max.poll.records=10000 streams.consumer.max.partition.fetch.bytes=4194304
+    streams.consumer.fetch.max.wait.ms=50";
 /// Each stage's last records wait for a commit, which weighs on a job of several stages.
 const SHORT_COMMITS: &str = "streams.commit.interval.ms=250";
 const NO_CACHE: &str = "streams.statestore.cache.max.bytes=0";

@@ -80,7 +80,11 @@ impl Logmill {
     pub(super) fn restart_without_state(&mut self, id: usize) -> Result<(f64, Cost)> {
         self.await_ready()?;
         self.nodes[id - 1].kill();
-        fs::remove_dir_all(self.data_directory(id).join("state"))?;
+        // Stores that are too small for a checkpoint were only in memory.
+        let state = self.data_directory(id).join("state");
+        if state.exists() {
+            fs::remove_dir_all(state)?;
+        }
         self.await_status(|status| status.writable && status.under_replicated_partitions > 0)?;
         thread::sleep(NOTICE);
         let others: Vec<_> =

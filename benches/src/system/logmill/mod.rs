@@ -150,18 +150,18 @@ impl System for Logmill {
 
     fn run_job(&mut self, job: &Job) -> Result<f64> {
         let start = Instant::now();
-        self.start_job(job)?;
+        self.submit(job)?;
+        self.await_job(job)?;
         Ok(start.elapsed().as_secs_f64())
     }
 
     fn start_job(&mut self, job: &Job) -> Result<()> {
-        self.submit(job)?;
-        self.await_job(job)
+        self.run_job(job)?;
+        self.await_ready()
     }
 
     fn start_spread_job(&mut self, job: &Job) -> Result<()> {
-        self.start_job(job)?;
-        self.await_ready()
+        self.start_job(job)
     }
 
     fn await_job(&mut self, job: &Job) -> Result<()> {
