@@ -128,21 +128,44 @@ async fn tombstones_expire_by_the_clocks_of_all_and_not_by_the_leaders_alone() {
     eventually("the tombstone is gone", async || once(keys(&client).await, |keys| *keys == [1])).await;
 }
 
+/// A topic `t` of 40 records that last a week, on nodes whose clocks have then all jumped a month ahead.
+async fn after_a_jump(nodes: u32) -> (Cluster, tempfile::TempDir) {
+    let (mut cluster, clocks) = (Cluster::start_with(nodes, &EAGER).await, tempfile::tempdir().unwrap());
+    let wait_for_agreement = async |cluster: &Cluster, starts| {
+        for node in 1..=nodes {
+            let agreements = || cluster.log(node).matches("most nodes agree on the time").count();
+            eventually("clocks are compared", async || once(agreements(), |count| *count == starts)).await;
+        }
+    };
+    wait_for_agreement(&cluster, 1).await;
+    cluster.restart_all_with("SIM_CLOCK_FILE", clocks.path()).await;
+    wait_for_agreement(&cluster, 2).await;
+    let topic = NewTopic::new("t").partitions(1).config("segment.bytes", 3_000);
+    cluster.admin().create_topic(topic).await.unwrap();
+    write(&cluster.client(), 0..40).await.unwrap();
+
+    (1..=nodes).for_each(|node| set_clock_error(clocks.path(), node, MONTH_MS));
+    for node in 1..=nodes {
+        cluster.wait_for_log(node, "the time has jumped").await;
+    }
+    (cluster, clocks)
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_jump_of_every_clock_deletes_nothing_until_a_restart_confirms_it() {
     for nodes in [1, 3] {
-        let (mut cluster, clocks) = (Cluster::start_with(nodes, &EAGER).await, tempfile::tempdir().unwrap());
-        cluster.restart_all_with("SIM_CLOCK_FILE", clocks.path()).await;
+        let (mut cluster, clocks) = after_a_jump(nodes).await;
         let client = cluster.client();
-        let topic = NewTopic::new("t").partitions(1).config("segment.bytes", 3_000);
-        client.admin().create_topic(topic).await.unwrap();
-        write(&client, 0..40).await.unwrap();
-
-        (1..=nodes).for_each(|node| set_clock_error(clocks.path(), node, MONTH_MS));
-        for node in 1..=nodes {
-            cluster.wait_for_log(node, "the time has jumped").await;
+        if nodes > 1 {
+            // The preferred leader leads again once it has caught up, and knows of the jump only from the others.
+            let topic = client.admin().describe_topic("t").await.unwrap().metadata.unwrap();
+            let leader = topic.partitions[0].replicas[0];
+            cluster.kill(leader);
+            cluster.restart(leader);
+            cluster.wait_healthy().await;
+            eventually("it leads", async || once(cluster.leader_of("t", 0).await, |id| *id == leader)).await;
         }
-        // Retention by size shows when the leader has looked at the records. By time they last a week.
+        // Retention by size shows when the leader has looked at the records.
         client.admin().alter_topic("t", TopicChanges::new().set("retention.bytes", 35_000)).await.unwrap();
         eventually("the log is trimmed", async || once(start_offset(&client).await, |start| *start > 0))
             .await;
@@ -152,6 +175,20 @@ async fn a_jump_of_every_clock_deletes_nothing_until_a_restart_confirms_it() {
         eventually("most records expire", async || once(start_offset(&client).await, |start| *start > 35))
             .await;
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn records_written_while_the_clock_was_ahead_still_expire_once_it_is_corrected() {
+    let (cluster, clocks) = after_a_jump(1).await;
+    let client = cluster.client();
+    write(&client, 40..50).await.unwrap();
+    set_clock_error(clocks.path(), 1, 0);
+    client.admin().alter_topic("t", TopicChanges::new().set("retention.ms", 1)).await.unwrap();
+    eventually("they expire", async || {
+        write(&client, [0]).await.unwrap();
+        once(start_offset(&client).await, |start| *start >= 50)
+    })
+    .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,6 +1,7 @@
 //! Leaders decide what has expired with the node's own code, and each decision is judged by the history.
 
 use logmill_broker::sim::{Proposal, retained_from};
+use logmill_storage::EntryHeader;
 
 use crate::{
     controller::Cleanup,
@@ -48,9 +49,17 @@ impl World {
             Limit::AgeMs(most) => {
                 let headers = self.groups[group].history.entries.values().map(|(entry, _)| &entry.header);
                 let doomed = view.start_offset..before_offset;
-                headers
-                    .filter(|header| header.has_batch() && doomed.contains(&header.base_offset))
-                    .all(|header| now - header.append_time > most)
+                let (gone, later): (Vec<&EntryHeader>, Vec<&EntryHeader>) = headers
+                    .filter(|header| header.base_offset >= doomed.start)
+                    .partition(|header| header.base_offset < doomed.end);
+                let is_old = |time: i64| now - time > most;
+                // After a time that is yet to come, a later entry's age will do.
+                let is_vouched_for = gone
+                    .iter()
+                    .chain(&later)
+                    .skip_while(|header| header.append_time <= now)
+                    .any(|header| is_old(header.append_time));
+                is_vouched_for || gone.iter().all(|header| !header.has_batch() || is_old(header.append_time))
             }
             Limit::Bytes(most) => {
                 let kept = segments.iter().filter(|segment| segment.next_offset >= before_offset);

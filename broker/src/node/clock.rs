@@ -71,16 +71,20 @@ impl Agreed {
         let (mut offset_before, offset) = (self.offset.load(Relaxed), agreed.saturating_sub(steady));
         let jump = disagreement_ms(offset, offset_before);
         let mut doubts = self.doubts.lock();
-        if offset_before != UNKNOWN && jump > 0 {
+        if offset_before == UNKNOWN {
+            tracing::info!("most nodes agree on the time, so jumps of the clock are noticed from here on");
+        } else if jump > 0 {
             tracing::warn!(
                 "the time has jumped {} s ahead, so for a day retention goes by the time before the jump; \
-                 correct the clock, or restart the node if it is right",
+                 correct the clock, or restart every node if it is right",
                 jump / 1000
             );
             doubts.retain(|doubt| steady < doubt.until);
-            if doubts.len() == MOST_DOUBTS {
-                offset_before =
-                    doubts.drain(..).map(|doubt| doubt.offset_before).fold(offset_before, i64::min);
+            // Only the newest is prolonged, so that the others still end however often the time jumps.
+            if doubts.len() == MOST_DOUBTS
+                && let Some(newest) = doubts.pop()
+            {
+                offset_before = offset_before.min(newest.offset_before);
             }
             doubts.push(Doubt { offset_before, until: steady.saturating_add(DOUBT_MS) });
         }
@@ -192,6 +196,15 @@ mod tests {
         (0..1000).for_each(|step| _ = agreed.compare(step * DAY + step, step, vec![], 1));
         assert!(agreed.doubts.lock().len() <= MOST_DOUBTS);
         assert_eq!(agreed.undoubted_time(999 * DAY + 1000, 1000), 1000);
+    }
+
+    #[test]
+    fn doubts_end_though_the_time_jumps_every_hour() {
+        let (agreed, hour) = (Agreed::new(), DAY / 24);
+        for steady in (0..1000).map(|step| step * hour) {
+            agreed.compare(2 * steady, steady, vec![], 1);
+            assert!(2 * steady - agreed.undoubted_time(2 * steady, steady) <= 2 * DAY);
+        }
     }
 
     #[test]

@@ -10,7 +10,7 @@ use std::{
 
 use logmill_proto::v1::{Error, ErrorCode};
 
-use super::{NodeState, system_ms};
+use super::{NodeState, clock::undoubted_ms, system_ms};
 use crate::{
     error::blocking,
     ids::{NodeId, PartitionId},
@@ -50,6 +50,7 @@ impl NodeState {
         Report {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             clock: system_ms(),
+            cautious_clock: system_ms().min(undoubted_ms()),
             available_bytes: self.health.available_bytes.load(Relaxed),
             disk_full: self.health.is_disk_full(),
             verified: self.health.verified.load(Relaxed),
@@ -63,6 +64,13 @@ impl NodeState {
     pub fn other_clocks(&self) -> Vec<i64> {
         let clock = |node: &NodeId| self.presence.with_report(*node, |report| report.clock);
         self.metadata().nodes.keys().filter_map(clock).collect()
+    }
+
+    /// The earliest of the live nodes' clocks, so that one which jumps ahead deletes nothing. A node that has
+    /// restarted since a jump thus still heeds the others' doubt.
+    pub(super) fn cautious_clock(&self) -> i64 {
+        let clock = |node: &NodeId| self.presence.with_report(*node, |report| report.cautious_clock);
+        self.metadata().nodes.keys().filter_map(clock).fold(undoubted_ms(), i64::min)
     }
 
     /// Refuses new data for a partition while any live node that holds it is nearly out of space. What is

@@ -10,11 +10,7 @@ use logmill_record::Batch;
 use logmill_storage::{CleanPolicy, Compaction, Entry, SegmentInfo, Verdict};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{
-    NodeState,
-    clock::{disagreement_ms, undoubted_ms},
-    now_ms,
-};
+use super::{NodeState, clock::disagreement_ms, now_ms};
 use crate::{
     cluster::{Metadata, TopicConfig},
     error::unavailable,
@@ -119,7 +115,7 @@ fn expired_before(config: &TopicConfig, segments: &[SegmentInfo], now: i64, rest
     let expired = |segment: &&SegmentInfo| {
         remaining -= segment.bytes;
         let by_first = planted::is_on(Bug::RetainByOldestRecord);
-        let written = if by_first { segment.first_append_time } else { segment.last_append_time };
+        let written = if by_first { segment.first_append_time } else { written_by(segment, segments, now) };
         let age = now.saturating_sub(written.max(restored_at));
         let too_old = config.retention_ms.is_some_and(|most| age > most);
         let too_much = segment.sealed && config.retention_bytes.is_some_and(|most| remaining >= most);
@@ -131,6 +127,18 @@ fn expired_before(config: &TopicConfig, segments: &[SegmentInfo], now: i64, rest
         .filter(|segment| segment.base_offset < segment.next_offset)
         .last()
         .map_or(0, |last| last.next_offset)
+}
+
+/// When a segment was last written. A time that is yet to come is from a clock that was ahead, and would hold up
+/// all later segments too. The first of those with a time in the past then stands in for it.
+fn written_by(segment: &SegmentInfo, segments: &[SegmentInfo], now: i64) -> i64 {
+    if segment.last_append_time <= now {
+        return segment.last_append_time;
+    }
+    let later = segments.iter().skip_while(|other| other.first_index <= segment.first_index);
+    let mut times =
+        later.filter(|other| other.base_offset < other.next_offset).map(|other| other.first_append_time);
+    times.find(|time| *time <= now).unwrap_or(segment.last_append_time)
 }
 
 /// Retention's decision for a topic with these settings.
@@ -164,7 +172,7 @@ async fn delete_and_seal(local: &Partition, config: &TopicConfig, segments: &[Se
 fn compactable<'a>(config: &TopicConfig, segments: &'a [SegmentInfo], now: i64) -> &'a [SegmentInfo] {
     let lag = config.min_compaction_lag_ms;
     let old_enough = |segment: &&SegmentInfo| {
-        segment.compacted || lag == 0 || now.saturating_sub(segment.last_append_time) >= lag
+        segment.compacted || lag == 0 || now.saturating_sub(written_by(segment, segments, now)) >= lag
     };
     &segments[..segments.iter().take_while(|segment| segment.sealed).take_while(old_enough).count()]
 }
@@ -246,10 +254,5 @@ impl NodeState {
             verdict: compaction_verdict(state),
         };
         local.clean(CleanPolicy { through_index, trim_before_offset: None, compact: Some(compaction) }).await
-    }
-
-    /// The earliest of the live nodes' clocks, so that one which jumps ahead deletes nothing.
-    fn cautious_clock(&self) -> i64 {
-        self.other_clocks().into_iter().fold(undoubted_ms(), i64::min)
     }
 }
