@@ -3,7 +3,8 @@
 use logmill_client::{
     Client, ErrorCode, ErrorPolicy, JobState, NewTopic, Position, RawRecord, TopicPartition,
 };
-use logmill_tests::{Cluster, eventually, once, read_topic};
+use logmill_tests::{Cluster, PATIENCE, eventually, once, read_topic};
+use tokio::time::timeout;
 
 use crate::jobs_support::*;
 
@@ -131,7 +132,7 @@ async fn code_that_never_returns_on_any_node_holds_up_no_election() {
         orders.send_raw(record).await.unwrap().await.unwrap();
     }
     while stalls.len() < 3 * lanes as usize {
-        stalls.push(listener.accept().await.unwrap());
+        stalls.push(timeout(PATIENCE, listener.accept()).await.unwrap().unwrap());
     }
 
     cluster.kill(cluster.leader_of("in", 0).await);
@@ -147,7 +148,7 @@ async fn tasks_that_left_a_stalled_thread_before_they_began_stay_healthy_when_it
     client.jobs().submit("slow", spec("misbehave", "in", "out")).await.unwrap();
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     write(&client, "in", [format!("k:stall {}", listener.local_addr().unwrap().port())]).await;
-    let stall = listener.accept().await.unwrap();
+    let stall = timeout(PATIENCE, listener.accept()).await.unwrap().unwrap();
     client.jobs().submit("moved", spec("copy", "wide", "copies")).await.unwrap();
     client.jobs().wait("moved").await.unwrap();
     cluster.wait_healthy().await;

@@ -332,9 +332,10 @@ impl Groups {
     fn sweep(&mut self, now: Millis) {
         self.endings.retain(|_, (_, time)| now - *time <= ENDING_RETENTION);
         self.groups.retain(|name, Group { membership, offsets, .. }| {
-            let is_old =
-                |offset: &StoredOffset| now - offset.commit_time.max(self.restored_at) >= OFFSET_RETENTION;
-            let empty_for = membership.empty_since().map(|since| now - since);
+            let is_old = |offset: &StoredOffset| {
+                now.saturating_sub(offset.commit_time.max(self.restored_at)) >= OFFSET_RETENTION
+            };
+            let empty_for = membership.empty_since().map(|since| now.saturating_sub(since));
             if offsets.pending.is_empty()
                 && empty_for.is_none_or(|time| time >= OFFSET_RETENTION)
                 && offsets.committed.values().any(is_old)

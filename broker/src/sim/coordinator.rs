@@ -43,6 +43,18 @@ impl Coordinator {
         }
     }
 
+    /// Whether a machine starts from this one record.
+    pub fn starts_from(role: Role, key: &[u8], value: &[u8], now: i64) -> bool {
+        fn start<M: Machine>(key: &[u8], value: &[u8], now: i64) -> bool {
+            let mut machine = M::new(0);
+            machine.load(key, Some(value)).map(|()| machine.start(now)).is_ok()
+        }
+        match role {
+            Role::Groups => start::<Groups>(key, value, now),
+            Role::Transactions => start::<Transactions>(key, value, now),
+        }
+    }
+
     /// Fires the timers that are due, and takes all that is queued.
     pub fn take_round(&mut self, now: i64) -> (Records, Vec<Effect>) {
         match &mut self.0 {

@@ -373,9 +373,9 @@ impl Transaction {
     /// When it times out, or the id expires.
     fn deadline(&self) -> Option<Millis> {
         match self.state() {
-            State::Ongoing => Some(self.start_time + Millis::from(self.timeout_ms)),
+            State::Ongoing => Some(self.start_time.saturating_add(Millis::from(self.timeout_ms))),
             _ if self.is_ending() => None,
-            _ => Some(self.update_time + ID_RETENTION),
+            _ => Some(self.update_time.saturating_add(ID_RETENTION)),
         }
     }
 

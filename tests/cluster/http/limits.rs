@@ -70,8 +70,8 @@ async fn a_node_works_on_512_requests_and_still_answers_probes() {
     sql.clone().send().await.fails(503, "overloaded", "512 HTTP requests");
     assert_eq!(get(&cluster, "/readyz").await.ok(), "ok\n");
 
-    seated.pop();
-    eventually("there is a seat", async || {
+    drop(seated);
+    eventually("the seats are given back", async || {
         once(sql.clone().open().await.answer.status, |status| *status == 100)
     })
     .await;

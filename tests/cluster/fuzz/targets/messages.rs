@@ -1,9 +1,9 @@
-//! The small parsers: logins, subscriptions, settings, and the records of tasks and of the controller. The first
+//! The small parsers: logins, subscriptions, settings, and the records of tasks, the controller and the coordinators. The first
 //! byte picks one.
 
 use bytes::Bytes;
 use logmill_broker::sim::{
-    Catalog, PartitionId, TopicId,
+    Catalog, Coordinator, PartitionId, Role, TopicId,
     jobs::{Summary, read_change_key, read_outbox},
     read_scram, read_subscription,
 };
@@ -20,6 +20,8 @@ struct Parser {
 const TO: PartitionId = PartitionId { topic: TopicId(4), index: 1 };
 /// The number 7 for that partition, in protobuf.
 const MARK: &[u8] = b"\x08\x04\x10\x01\x18\x07";
+/// Offset 7, committed at time 1.
+const OFFSET: &[u8] = b"\x08\x07\x28\x01";
 const FORMAT: u8 = 1;
 
 const PARSERS: &[Parser] = &[
@@ -42,6 +44,21 @@ const PARSERS: &[Parser] = &[
     Parser {
         run: |input| str::from_utf8(input).is_ok_and(|definition| logmill_sql::compile(definition).is_ok()),
         samples: sql_definitions,
+    },
+    Parser {
+        run: |input| start_coordinator(Role::Groups, input),
+        samples: || {
+            let members = [b"\x08\x01\x10\x01", &field(6, b"\x0a\x01m\x28\x64")[..]].concat();
+            vec![
+                coordinator_record(1, &members),
+                coordinator_record(2, OFFSET),
+                coordinator_record(3, OFFSET),
+            ]
+        },
+    },
+    Parser {
+        run: |input| start_coordinator(Role::Transactions, input),
+        samples: || vec![coordinator_record(1, &[&field(1, b"\x08\x07")[..], b"\x18\x01\x48\x01"].concat())],
     },
 ];
 
@@ -69,6 +86,17 @@ fn apply_metadata(input: &[u8]) -> bool {
     let applied = catalog.apply(&Record { offset: 0, timestamp: 0, key, value, headers: Vec::new() });
     catalog.placed().for_each(drop);
     applied.is_ok()
+}
+
+/// A key's length, the key and a value.
+fn start_coordinator(role: Role, input: &[u8]) -> bool {
+    let record = input.split_first().and_then(|(length, rest)| rest.split_at_checked(usize::from(*length)));
+    record.is_some_and(|(key, value)| Coordinator::starts_from(role, key, value, 1_800_000_000_000))
+}
+
+fn coordinator_record(kind: u8, value: &[u8]) -> Vec<u8> {
+    let key = [&[0x08, kind][..], &field(2, b"name")].concat();
+    [&[key.len() as u8][..], &key, &[FORMAT], value].concat()
 }
 
 #[derive(Message)]
