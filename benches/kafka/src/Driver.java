@@ -66,7 +66,11 @@ public final class Driver {
 
     private void act(JsonNode request, String topic) throws Exception {
         switch (request.get("op").asText()) {
-            case "tune" -> clients.tune(request.get("settings"));
+            case "tune" -> {
+                clients.tune(request.get("settings"));
+                // Each run begins with this, so none pays for the garbage of the one before.
+                System.gc();
+            }
             case "tune-brokers" -> topics.tuneBrokers();
             case "await-brokers" -> topics.awaitBrokers(request.get("count").asInt());
             case "create-topic" -> topics.createAndAwait(topic, request.get("partitions").asInt());

@@ -17,8 +17,8 @@ import org.apache.kafka.streams.kstream.Produced;
 import org.apache.kafka.streams.kstream.TimeWindows;
 
 /**
- * The queries of sql/ in the Kafka Streams DSL, written for speed: filters come first, only the columns that
- * are needed cross a repartition, and those as binary numbers. A record's timestamp is its event's time.
+ * The queries of sql/ in the Kafka Streams DSL, written for speed: filters come first, and only the columns that
+ * are needed cross a repartition: as binary numbers, but for the finished rows of q5 and q7. A record's timestamp is its event's time.
  */
 final class Nexmark {
     private static final Serde<Long> LONG = Topologies.LONG;

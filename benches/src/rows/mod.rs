@@ -77,7 +77,7 @@ pub const ROWS: &[Row] = &[
     query("nexmark-q4", "Nexmark q4, average price", 4, CACHED_JOB),
     query("nexmark-q5", "Nexmark q5, hot items", 5, CACHED_JOB),
     query("nexmark-q7", "Nexmark q7, highest bid", 7, CACHED_JOB),
-    query("nexmark-q8", "Nexmark q8, new users", 8, CACHED_JOB),
+    query("nexmark-q8", "Nexmark q8, new users", 8, SPARSE_JOB),
     row("job-latency-default", "Input to output, Streams' defaults", Work::JobLatency, DEFAULT_JOB_LATENCY, Times(10.0)),
     row("job-latency-tuned", "Input to output, Streams tuned", Work::JobLatency, TUNED_JOB_LATENCY, Times(1.0)),
 

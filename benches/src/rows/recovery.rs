@@ -66,14 +66,11 @@ pub fn restore(bench: &mut Bench) -> Result<Prepared> {
     };
     let mut rounds = 0;
     Ok(Prepared::new(table.rows, move |bench| {
-        let mut copies = bench.system()?.restore_stores(&job)?;
+        let (seconds, cost) = bench.system()?.restore_stores(&job)?;
         bench.load(&job.inputs["stream"], table.look_up(&shape, lookups(rounds)).0)?;
         bench.system()?.await_job(&job)?;
         rounds += 1;
         bench.check(&job.name, &table.look_up(&shape, (0..rounds).flat_map(lookups)).1)?;
-
-        copies.sort_by(|one, other| one.0.total_cmp(&other.0));
-        let (seconds, cost) = copies[copies.len() / 2];
         Ok(Sample::rate(table.rows, seconds, cost))
     }))
 }

@@ -49,8 +49,9 @@ pub fn measure(row: &Row, bench: &mut Bench) -> Result<Measured> {
         bench.discard();
     }
     let measured = warm_up_and_run(row, bench, needs_java_client);
+    let measured = measured.and_then(|measured| bench.clear().map(|()| measured));
     // An idle JVM would count towards the memory of later rows.
-    if needs_java_client || measured.is_err() || bench.clear().is_err() {
+    if needs_java_client || measured.is_err() {
         bench.discard();
     }
     measured
@@ -91,6 +92,10 @@ fn warm_up_and_run(row: &Row, bench: &mut Bench, needs_java_client: bool) -> Res
         };
         let warm_at = Instant::now() + time.mul_f64(plan.shape.scale.min(1.0));
         while run(&tunings[0], "warm-up").map(|_| Instant::now() < warm_at)? {}
+        // Stores and caches have code of their own to warm.
+        for tuning in &tunings[1..] {
+            run(tuning, "warm-up")?;
+        }
     }
     // The winning trial counts as the first run, which saves time and errs on Kafka's side.
     let purpose = if tunings.len() > 1 { "trial" } else { "measured" };

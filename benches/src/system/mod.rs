@@ -60,8 +60,8 @@ pub trait System {
     fn await_job(&mut self, job: &Job) -> Result<()>;
     /// The process that runs the most tasks of a spread job.
     fn busiest_process(&mut self, job: &Job) -> Result<u32>;
-    /// Discards every copy of the job's stores. Gives the seconds and the cost of restoring each copy.
-    fn restore_stores(&mut self, job: &Job) -> Result<Vec<(f64, Cost)>>;
+    /// Discards every copy of the job's stores. Gives the seconds and the cost of restoring them.
+    fn restore_stores(&mut self, job: &Job) -> Result<(f64, Cost)>;
     /// Ends the job, and brings back a node that was killed. Its output topic stays.
     fn stop_job(&mut self, job: &Job) -> Result<()>;
 

@@ -158,10 +158,10 @@ impl System for Kafka {
         Ok(busiest.ok_or("the job is not spread")?.1.process.id())
     }
 
-    fn restore_stores(&mut self, job: &Job) -> Result<Vec<(f64, Cost)>> {
+    fn restore_stores(&mut self, job: &Job) -> Result<(f64, Cost)> {
         self.stop_job(job)?;
         let (timed, cost) = meter(&self.node_ids(), || self.driver.ask::<Timed>(&about(job, "restore-job")))?;
-        Ok(vec![(timed.seconds, cost)])
+        Ok((timed.seconds, cost))
     }
 
     fn stop_job(&mut self, _: &Job) -> Result<()> {

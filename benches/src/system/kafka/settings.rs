@@ -40,18 +40,19 @@ impl Settings {
 
 /// The parallel collector gives more throughput than Kafka's default, G1. A socket buffer of -1 leaves its
 /// size to the kernel. A transaction's first writes are held back until the one before has ended, so the
-/// broker must retry them quickly. A fetch that waits on an empty partition holds up its broker's others.
+/// broker must retry them quickly. A fetch that waits on an empty partition holds up its broker's others, and
+/// a follower's fetch in flight, or its back-off, holds up a new topic.
 const BASE: &str = "
     jvm.broker=-Xms1g,-Xmx1g,-XX:+UseParallelGC jvm.client=-Xms3g,-Xmx3g,-XX:+UseParallelGC
     server.auto.create.topics.enable=false server.default.replication.factor=3 server.min.insync.replicas=2
     server.offsets.topic.num.partitions=3 server.transaction.state.log.num.partitions=3
     server.group.initial.rebalance.delay.ms=500
     server.add.partitions.to.txn.retry.backoff.ms=2 server.add.partitions.to.txn.retry.backoff.max.ms=2000
-    server.log.segment.delete.delay.ms=0 server.log.initial.task.delay.ms=0
+    server.log.segment.delete.delay.ms=500 server.log.initial.task.delay.ms=0
     server.socket.send.buffer.bytes=-1 server.socket.receive.buffer.bytes=-1
     server.replica.socket.receive.buffer.bytes=-1
     server.replica.fetch.max.bytes=4194304 server.replica.fetch.response.max.bytes=33554432
-    broker.num.replica.fetchers=1
+    server.replica.fetch.backoff.ms=10 server.replica.fetch.wait.max.ms=100 broker.num.replica.fetchers=1
     producer.acks=all producer.enable.idempotence=true producer.batch.size=524288 producer.linger.ms=20
     producer.buffer.memory=134217728 producer.max.request.size=8388608 producer.send.buffer.bytes=-1
     consumer.max.poll.records=10000 consumer.max.partition.fetch.bytes=4194304 consumer.receive.buffer.bytes=-1
@@ -66,7 +67,17 @@ const LONG_LINGER: &str = "producer.linger.ms=100";
 const PROMPT: &str = "producer.linger.ms=0 producer.batch.size=16384";
 
 pub const BULK: Tuning = Tuning { name: "large batches", parts: &[] };
-pub const THROUGHPUT: &[Tuning] = &[BULK];
+pub const THROUGHPUT: &[Tuning] = &[
+    BULK,
+    Tuning {
+        name: "128 KiB batches, linger 5 ms",
+        parts: &["producer.batch.size=131072 producer.linger.ms=5"],
+    },
+    Tuning {
+        name: "1 MB batches, 2 fetchers",
+        parts: &["producer.batch.size=1000000 broker.num.replica.fetchers=2"],
+    },
+];
 
 pub const SYNCED_THROUGHPUT: &[Tuning] = &[
     Tuning { name: "4 fetchers, linger 100 ms", parts: &[SYNCING, FOUR_FETCHERS, WIDE, LONG_LINGER] },
@@ -120,13 +131,17 @@ const UNCACHED: Tuning = Tuning {
     name: "memory stores, no cache, commit 250 ms",
     parts: &[EXACTLY_ONCE, QUICK_RETRIES, STREAMS_BULK, SHORT_COMMITS, NO_CACHE],
 };
+const CACHED_SHORTEST: Tuning = Tuning {
+    name: "memory stores, cache, commit 50 ms",
+    parts: &[EXACTLY_ONCE, QUICK_RETRIES, STREAMS_BULK, "streams.commit.interval.ms=50"],
+};
 const ON_DISK: Tuning =
     Tuning { name: "RocksDB, commit 1 s", parts: &[EXACTLY_ONCE, QUICK_RETRIES, STREAMS_BULK, ROCKSDB] };
 
 /// For jobs whose cache absorbs most updates, and those without state.
-pub const CACHED_JOB: &[Tuning] = &[CACHED_SHORT, CACHED];
+pub const CACHED_JOB: &[Tuning] = &[CACHED_SHORT, CACHED, CACHED_SHORTEST];
 /// For jobs that seldom write a key twice, where the cache can cost more than it saves.
-pub const SPARSE_JOB: &[Tuning] = &[UNCACHED, CACHED_SHORT, CACHED];
+pub const SPARSE_JOB: &[Tuning] = &[UNCACHED, CACHED_SHORT, CACHED, CACHED_SHORTEST];
 /// A window store in memory visits every timestamp of a range, and RocksDB does not.
 pub const WINDOWED_JOIN: &[Tuning] = &[ON_DISK, UNCACHED];
 
@@ -144,7 +159,9 @@ pub const RESTORE: &[Tuning] = &[
 pub const DEFAULT_JOB_LATENCY: &[Tuning] =
     &[Tuning { name: "Streams' defaults", parts: &[EXACTLY_ONCE, PROMPT] }];
 
-const STREAMS_PROMPT: &str = "streams.poll.ms=1 streams.producer.linger.ms=0 streams.commit.interval.ms=10";
+const STREAMS_PROMPT: &str = "
+    streams.poll.ms=1 streams.producer.linger.ms=0 streams.commit.interval.ms=10
+    streams.consumer.fetch.max.wait.ms=50";
 
 pub const TUNED_JOB_LATENCY: &[Tuning] = &[
     Tuning { name: "commit 10 ms", parts: &[EXACTLY_ONCE, PROMPT, QUICK_RETRIES, STREAMS_PROMPT] },
@@ -171,15 +188,22 @@ pub const DEFAULT_FAILOVER: &[Tuning] = &[Tuning {
     parts: &[EXACTLY_ONCE, "producer.linger.ms=0 jvm.client=-Xms1g,-Xmx1g,-XX:+UseParallelGC"],
 }];
 
+const QUICK_START: &str = "
+    server.controller.quorum.election.timeout.ms=300 server.controller.quorum.election.backoff.max.ms=100
+    server.broker.heartbeat.interval.ms=100 producer.retry.backoff.ms=5 producer.reconnect.backoff.max.ms=50";
+
 /// The log cleaner's map takes 128 MiB of the heap unless told otherwise.
 pub const SMALL_AND_QUICK: &[Tuning] = &[
     Tuning {
         name: "small heap, serial collector, first compiler only",
-        parts: &["jvm.broker=-Xms64m,-Xmx256m,-XX:+UseSerialGC,-XX:TieredStopAtLevel=1
-            server.log.cleaner.dedupe.buffer.size=8388608"],
+        parts: &[
+            "jvm.broker=-Xms64m,-Xmx256m,-XX:+UseSerialGC,-XX:TieredStopAtLevel=1
+            server.log.cleaner.dedupe.buffer.size=8388608",
+            QUICK_START,
+        ],
     },
     Tuning {
         name: "1 GB heap, first compiler only",
-        parts: &["jvm.broker=-Xms1g,-Xmx1g,-XX:+UseParallelGC,-XX:TieredStopAtLevel=1"],
+        parts: &["jvm.broker=-Xms1g,-Xmx1g,-XX:+UseParallelGC,-XX:TieredStopAtLevel=1", QUICK_START],
     },
 ];

@@ -1,20 +1,18 @@
 //! Operating jobs on Logmill.
 
 use std::collections::{BTreeSet, HashMap};
+use std::fs;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
-use logmill::client::{Client, ClusterStatus};
+use logmill::client::Client;
 use serde::Deserialize;
 
 use super::Logmill;
 use super::client::PATIENCE;
 use crate::Result;
 use crate::meter::{Cost, cpu_seconds, meter};
-use crate::system::{Job, System};
+use crate::system::{Job, NODES, System};
 
-/// Long enough for the leaders to stop counting a dead node's replicas as current.
-const NOTICE: Duration = Duration::from_secs(2);
 const STATUS_INTERVAL: Duration = Duration::from_millis(10);
 
 fn script(job: &Job) -> Option<String> {
@@ -76,39 +74,35 @@ impl Logmill {
         Ok(busiest.ok_or("the job has no tasks")?)
     }
 
-    /// Times a node from its start until its stores are current: a changelog's replica is behind until then.
-    pub(super) fn restart_without_state(&mut self, id: usize) -> Result<(f64, Cost)> {
+    /// Times the cluster from its start until every task runs, which needs the whole of its store. The nodes
+    /// restore their standbys meanwhile.
+    pub(super) fn restart_without_state(&mut self, job: &Job) -> Result<(f64, Cost)> {
         self.await_ready()?;
-        self.nodes[id - 1].kill();
+        self.nodes.clear();
         // Stores that are too small for a checkpoint were only in memory.
-        let state = self.data_directory(id).join("state");
-        if state.exists() {
-            fs::remove_dir_all(state)?;
-        }
-        self.await_status(|status| status.writable && status.under_replicated_partitions > 0)?;
-        thread::sleep(NOTICE);
-        let others: Vec<_> =
-            self.node_ids().into_iter().filter(|&node| node != self.nodes[id - 1].id()).collect();
-        let (seconds, mut cost) = meter(&others, || {
+        let states = (1..=NODES).map(|id| self.data_directory(id).join("state"));
+        states.filter(|state| state.exists()).try_for_each(fs::remove_dir_all)?;
+        let (seconds, mut cost) = meter(&[], || {
             let start = Instant::now();
-            self.nodes[id - 1] = self.spawn_node(id)?;
-            self.await_status(|status| status.writable && status.under_replicated_partitions == 0)?;
+            self.launch()?;
+            self.await_running_tasks(&job.name)?;
             Ok(start.elapsed().as_secs_f64())
         })?;
-        cost.broker_cpu_seconds += cpu_seconds(self.nodes[id - 1].id())?;
+        cost.broker_cpu_seconds = self.node_ids().into_iter().map(cpu_seconds).sum::<Result<_>>()?;
         Ok((seconds, cost))
     }
 
-    fn await_status(&self, holds: impl Fn(&ClusterStatus) -> bool) -> Result<()> {
+    fn await_running_tasks(&self, job: &str) -> Result<()> {
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-            let (admin, began) = (Client::connect(self.brokers()).await?.admin(), Instant::now());
+            let (jobs, began) = (Client::connect(self.brokers()).await?.jobs(), Instant::now());
             loop {
-                match admin.cluster_status().await? {
-                    status if holds(&status) => return Ok(()),
-                    status if began.elapsed() > PATIENCE => {
-                        return Err(format!("the cluster is stuck: {}", status.problems.join("; ")).into());
+                let mut tasks = jobs.describe(job).await?.stages.into_iter().flat_map(|stage| stage.tasks);
+                match tasks.find(|task| task.state != "running") {
+                    None => return Ok(()),
+                    Some(task) if began.elapsed() > PATIENCE => {
+                        return Err(format!("task {} is still {}", task.partition, task.state).into());
                     }
-                    _ => tokio::time::sleep(STATUS_INTERVAL).await,
+                    Some(_) => tokio::time::sleep(STATUS_INTERVAL).await,
                 }
             }
         })

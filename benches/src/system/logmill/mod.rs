@@ -35,6 +35,8 @@ pub struct Logmill {
     flags: Vec<String>,
     directory: PathBuf,
     topics: Vec<String>,
+    /// The node that a row is going to kill.
+    victim: Option<usize>,
 }
 
 fn program(name: &str) -> Result<Command> {
@@ -54,6 +56,7 @@ impl Logmill {
             flags: flags.iter().map(|flag| (*flag).to_owned()).collect(),
             directory: directory.to_owned(),
             topics: Vec::new(),
+            victim: None,
         })
     }
 
@@ -89,6 +92,16 @@ impl Logmill {
         command.args(["--http-listen", "127.0.0.1:0", "--stop-with-stdin", "--data-dir"]).arg(&data);
         command.args(&self.flags).stdin(Stdio::piped()).stdout(Stdio::null());
         Process::spawn(&mut command, &data.with_extension("log"))
+    }
+
+    /// Work that two nodes finished is no measurement.
+    fn check_nodes(&mut self) -> Result<()> {
+        for (node, id) in self.nodes.iter_mut().zip(1..) {
+            if let Some(status) = node.0.try_wait()? {
+                return Err(format!("node {id} has ended with {status}").into());
+            }
+        }
+        Ok(())
     }
 
     fn brokers(&self) -> String {
@@ -135,6 +148,7 @@ impl System for Logmill {
     }
 
     fn delete_topics(&mut self, prefix: &str) -> Result<()> {
+        self.check_nodes()?;
         let doomed: Vec<_> = self.topics.extract_if(.., |topic| topic.starts_with(prefix)).collect();
         doomed.iter().try_for_each(|topic| self.run(&["topic", "delete", topic]).map(drop))
     }
@@ -170,19 +184,20 @@ impl System for Logmill {
 
     fn busiest_process(&mut self, job: &Job) -> Result<u32> {
         self.await_ready()?;
-        Ok(self.nodes[self.busiest_node(&job.name)?.0 - 1].id())
+        let victim = *self.victim.insert(self.busiest_node(&job.name)?.0);
+        Ok(self.nodes[victim - 1].id())
     }
 
-    fn restore_stores(&mut self, _: &Job) -> Result<Vec<(f64, Cost)>> {
-        (1..=NODES).map(|id| self.restart_without_state(id)).collect()
+    fn restore_stores(&mut self, job: &Job) -> Result<(f64, Cost)> {
+        self.restart_without_state(job)
     }
 
     fn stop_job(&mut self, job: &Job) -> Result<()> {
-        for id in 1..=NODES {
-            if self.nodes[id - 1].0.try_wait()?.is_some() {
-                self.nodes[id - 1] = self.spawn_node(id)?;
-            }
+        if let Some(id) = self.victim.take() {
+            self.nodes[id - 1].kill();
+            self.nodes[id - 1] = self.spawn_node(id)?;
         }
+        self.check_nodes()?;
         self.delete(job)?;
         self.await_ready()
     }

@@ -10,7 +10,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
-use super::client::{assigned, next_batch, payload, producer};
+use super::client::{PATIENCE, assigned, next_batch, payload, producer};
 use crate::Result;
 use crate::system::request::{Flow, Latencies, Resumed, number_in};
 
@@ -108,6 +108,9 @@ pub async fn fail_over(
         kill_process(Pid::from_raw(victim as i32).ok_or("no process to kill")?, Signal::KILL)?;
         let (first_later, mut answered) = (taken.load(SeqCst), HashSet::new());
         while answered.len() < partitions {
+            if killed.elapsed() > PATIENCE {
+                return Err(format!("only the partitions {answered:?} have answered since the kill").into());
+            }
             let (batch, numbers) = receive(&mut consumer).await?;
             received += numbers.len() as u64;
             if numbers.iter().any(|&number| number >= first_later) {
