@@ -1,6 +1,6 @@
 //! Streams and tables, and the form in which a cluster keeps them.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -8,6 +8,7 @@ use crate::{
     codec::record::record_columns,
     error::{Place, SqlError},
     syntax::Name,
+    time::LAST,
     types::{Column, Type},
 };
 
@@ -106,6 +107,26 @@ impl Relation {
     pub(crate) fn key_types(&self) -> Vec<Type> {
         self.key.iter().flatten().map(|&index| self.columns[index].ty.clone()).collect()
     }
+
+    /// Whether a statement could have made it. The rest of the crate relies on that.
+    fn is_sound(&self) -> bool {
+        let key = self.key.as_deref().unwrap_or_default();
+        let is_declarable = || {
+            BTreeSet::from_iter(key).len() == key.len()
+                && (!key.is_empty() || (self.kind == Kind::Stream && self.key.is_none()))
+                && (self.format != Format::Raw || self.columns.len() == key.len() + 1)
+                && self
+                    .time
+                    .is_none_or(|time| self.columns[time].ty == Type::Timestamp && !key.contains(&time))
+                && (self.kind == Kind::Table || self.lookup == Lookup::Latest)
+        };
+        let is_derivable = || self.format == Format::Json && self.lookup == Lookup::Latest;
+        let history = if let Lookup::History(millis) = self.lookup { millis } else { 0 };
+        key.iter().chain(&self.time).all(|index| *index < self.columns.len())
+            && [self.grace, history].iter().all(|millis| (0..=LAST).contains(millis))
+            && self.columns.iter().all(|column| column.ty.is_sound())
+            && if self.derived { is_derivable() } else { is_declarable() }
+    }
 }
 
 /// All that is needed to make a relation's job again, without the catalog.
@@ -132,9 +153,20 @@ impl Definition {
         let damaged =
             |error| Place::default().error(format!("a stored SQL definition is unreadable: {error}"));
         match serde_json::from_str::<Versioned>(stored).map_err(damaged)?.version {
-            DEFINITION_VERSION => serde_json::from_str(stored).map_err(damaged),
+            DEFINITION_VERSION => serde_json::from_str::<Self>(stored).map_err(damaged)?.checked(),
             other => Err(Place::default().error(format!(
                 "a stored SQL definition has version {other}, and this build reads {DEFINITION_VERSION}; upgrade this node"
+            ))),
+        }
+    }
+
+    fn checked(self) -> Result<Self, SqlError> {
+        let unsound = self.inputs.iter().chain([&self.relation]).find(|relation| !relation.is_sound());
+        match unsound {
+            None => Ok(self),
+            Some(unsound) => Err(Place::default().error(format!(
+                "a SQL definition gives {} columns or options that do not fit; create it with a SQL statement",
+                unsound.name
             ))),
         }
     }

@@ -12,7 +12,7 @@ pub(crate) const HOUR: i64 = 60 * MINUTE;
 pub(crate) const DAY: i64 = 24 * HOUR;
 const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 const FIRST: i64 = -62_135_596_800_000;
-const LAST: i64 = 253_402_300_799_999;
+pub(crate) const LAST: i64 = 253_402_300_799_999;
 
 pub(crate) fn timestamp(millis: i64) -> Result<Value, RowError> {
     if (FIRST..=LAST).contains(&millis) {

@@ -79,6 +79,15 @@ impl Type {
         Self::Decimal { precision: MAX_PRECISION, scale: scale.min(MAX_PRECISION) }
     }
 
+    pub fn is_sound(&self) -> bool {
+        match self {
+            Self::Decimal { precision, scale } => *precision.max(scale) <= MAX_PRECISION,
+            Self::Array(element) => element.is_sound(),
+            Self::Struct(fields) => fields.iter().all(|field| field.ty.is_sound()),
+            _ => true,
+        }
+    }
+
     pub fn is_integer(&self) -> bool {
         matches!(self, Self::Int | Self::BigInt)
     }

@@ -42,3 +42,24 @@ fn a_definition_of_an_unknown_version_is_refused() {
     let newer = job.definition.replacen(r#""version":1"#, r#""version":2"#, 1);
     assert!(compile(&newer).unwrap_err().to_string().contains("has version 2"));
 }
+
+#[test]
+fn a_definition_that_no_statement_could_have_made_is_refused() {
+    let (_, job) =
+        prepare_job(&format!("{SOURCE} SELECT k FROM s"), "copy", false, Catalog::default()).unwrap();
+    let (own, input) = job.definition.split_at(job.definition.find(r#""inputs""#).unwrap());
+    for (sound, unsound) in [
+        (r#""time":null"#, r#""time":2"#),
+        (r#""time":null"#, r#""time":0"#),
+        (r#""key":null"#, r#""key":[2]"#),
+        (r#""key":null"#, r#""key":[0,0]"#),
+        (r#""stream""#, r#""table""#),
+        (r#""json""#, r#""raw""#),
+        (r#""grace":0"#, r#""grace":-1"#),
+        (r#""latest""#, r#""global""#),
+        (r#""int""#, r#"{"array":{"decimal":{"precision":5,"scale":99}}}"#),
+    ] {
+        let error = compile(&format!("{own}{}", input.replacen(sound, unsound, 1))).unwrap_err();
+        assert!(error.to_string().contains("do not fit"), "{unsound}: {error}");
+    }
+}
