@@ -18,6 +18,7 @@ mod fixtures;
 mod fuzz;
 mod groups;
 mod growing;
+mod guarantees;
 mod healing;
 mod http;
 mod jobs_crashes;
