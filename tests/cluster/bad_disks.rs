@@ -134,3 +134,20 @@ async fn a_node_that_starts_without_descriptors_waits_for_them() {
     disks.cluster.wait_healthy().await;
     assert!(replica.exists());
 }
+
+#[tokio::test]
+async fn a_node_that_cannot_write_while_it_joins_waits_until_it_can() {
+    let mut cluster = Cluster::start(3).await;
+    cluster.kill_all();
+    fs::remove_dir_all(cluster.data_dir(3)).unwrap();
+    cluster.restart(3);
+    let (identity, obstacle) = (cluster.data_dir(3).join("node"), cluster.data_dir(3).join("node.tmp"));
+    eventually("the new disk has a name", async || once(identity.exists(), |exists| *exists)).await;
+    fs::create_dir(&obstacle).unwrap();
+    cluster.restart(1);
+    cluster.restart(2);
+    cluster.wait_for_log(3, "node.tmp").await;
+
+    fs::remove_dir(obstacle).unwrap();
+    cluster.wait_healthy().await;
+}

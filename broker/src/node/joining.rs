@@ -37,6 +37,16 @@ pub(super) async fn run(node: Arc<NodeState>) {
     node.fail(error);
 }
 
+/// A disk that is full, or fails a write, may be mended while the node runs.
+fn wait_out_disk(
+    attempt: Result<Result<(), impl ToString>, NodeError>,
+) -> Result<Result<(), String>, NodeError> {
+    match attempt {
+        Err(error @ NodeError::DataDir { .. }) => Ok(Err(error.to_string())),
+        attempt => attempt.map(|outcome| outcome.map_err(|problem| problem.to_string())),
+    }
+}
+
 impl NodeState {
     /// Registers a node, on behalf of the cluster. See [`crate::cluster::Edit::register`].
     pub async fn admit(
@@ -76,7 +86,7 @@ impl NodeState {
             }
         };
         while self.cluster_id().is_none() {
-            if let Err(problem) = self.enter_cluster().await? {
+            if let Err(problem) = wait_out_disk(self.enter_cluster().await)? {
                 complain(&problem);
                 sleep(RETRY_PAUSE).await;
             }
@@ -99,7 +109,7 @@ impl NodeState {
             // A removed node learns of it this way, since it no longer gets the metadata.
             let out_of_touch = controller_seen_at.elapsed() > 4 * CHECK_EVERY;
             if !registered || out_of_touch || self.lost_controller().is_some() {
-                match self.register().await? {
+                match wait_out_disk(self.register().await)? {
                     Ok(()) => (registered, controller_seen_at) = (true, Instant::now()),
                     Err(problem) => {
                         complain(&format_args!("cannot register with the controller yet: {problem}"))
