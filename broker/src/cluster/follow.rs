@@ -42,7 +42,7 @@ pub(crate) async fn follow_controller(node: Arc<NodeState>) {
 }
 
 /// Newer metadata, if the replica has any.
-pub(super) fn catch_up(controller: &Partition, known: &Metadata) -> Result<Option<Metadata>, ReplayError> {
+pub(crate) fn catch_up(controller: &Partition, known: &Metadata) -> Result<Option<Metadata>, ReplayError> {
     if controller.view().end_offset <= known.version {
         return Ok(None);
     }

@@ -25,7 +25,7 @@ pub use self::module::ModuleLoader;
 pub(crate) use self::{
     balancer::run_balancer,
     edit::{Edit, NewTopic, check_name},
-    follow::follow_controller,
+    follow::{catch_up, follow_controller},
     job_record::{Drain, JobRecord, JobSource, JobState, StoreChanges},
     metadata::{Metadata, NodeRecord, Placement, Topic, TopicKind},
     module::Module,

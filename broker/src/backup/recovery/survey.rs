@@ -7,7 +7,7 @@ use logmill_proto::v1::{Error, ErrorCode};
 use logmill_storage::Entry;
 
 use crate::{
-    cluster::Metadata,
+    cluster::{Metadata, catch_up},
     error::{blocking, unavailable},
     groups::pending_offsets,
     ids::PartitionId,
@@ -57,8 +57,20 @@ pub(in crate::backup) async fn survey(
             .collect(),
         damaged: damaged.into_iter().map(|replica| replica.0).collect(),
         metadata_version: metadata.version,
-        has_users: !metadata.users.is_empty(),
+        has_users: has_users(node).await?,
     })
+}
+
+/// By all that this node's copy of the controller has applied. Just after a start, its metadata is behind that.
+async fn has_users(node: &NodeState) -> Result<bool, Error> {
+    let (known, controller) = (node.metadata(), node.partition(PartitionId::CONTROLLER));
+    let look = move || {
+        let newer = controller.map_or(Ok(None), |controller| catch_up(&controller, &known));
+        let newer =
+            newer.map_err(|error| unavailable(format!("it cannot read the metadata yet: {error}")))?;
+        Ok(!newer.as_ref().unwrap_or(&known).users.is_empty())
+    };
+    blocking(look).await?
 }
 
 /// The metadata as of the last entry in this node's copy, if the controller has no leader to say what is committed.
