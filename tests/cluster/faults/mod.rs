@@ -100,17 +100,24 @@ async fn a_run_under_faults_keeps_every_promise() {
         stopped.notify_one();
     };
     let director = async {
-        inflict_faults(&settings, rng, &mut nodes, &load, &client).await;
+        let usage = inflict_faults(&settings, rng, &mut nodes, &load, &client).await;
         load.stop();
         timeout(PATIENCE, stopped.notified()).await.expect("a client's last call never ended");
         ending::wait_for_copiers(&client).await;
         copied.set(true);
+        usage
     };
     let copiers = ["copier 1", "copier 2"].map(|name| native::copier(&load, name, &copied));
-    tokio::join!(Box::pin(clients), futures_util::future::join_all(copiers), Box::pin(director));
+    let ((), _, usage) =
+        tokio::join!(Box::pin(clients), futures_util::future::join_all(copiers), Box::pin(director));
 
     let rereads = if settings.length.is_some() { nodes.ids() } else { Vec::new() };
     Box::pin(judge(load.history.take(), &rows.take(), &mut nodes, &client, &rereads)).await;
+    // After the history, which matters more.
+    if settings.soak {
+        let change = usage::compare(&usage).expect("a resource keeps growing");
+        note(format_args!("node {SPARED} went from {change}"));
+    }
 }
 
 async fn run_clients(load: &Workload, rows: &RefCell<Rows>) {
@@ -131,13 +138,14 @@ async fn run_clients(load: &Workload, rows: &RefCell<Rows>) {
     futures_util::future::join_all(clients).await;
 }
 
+/// Gives what the node [`SPARED`] used after each recovery.
 async fn inflict_faults(
     settings: &Settings,
     mut rng: Rng,
     nodes: &mut Nodes,
     load: &Workload,
     client: &Client,
-) {
+) -> Vec<usage::Usage> {
     load.wait_for_progress().await;
     let topics = client.admin().list_topics().await.unwrap().into_iter().filter_map(|topic| topic.metadata);
     let cleaned = [jobs::TABLE, jobs::RING];
@@ -183,12 +191,7 @@ async fn inflict_faults(
         "{faults} faults in {seconds} s; recovery took {median:.1?}, and at most {:.1?}",
         longest.unwrap()
     ));
-    if settings.soak {
-        note(format_args!(
-            "node {SPARED} went from {}",
-            usage::compare(&samples).expect("a resource keeps growing")
-        ));
-    }
+    samples
 }
 
 /// Checks the history, and again with each of `rereads` down, so that other replicas answer.

@@ -101,7 +101,9 @@ impl Nodes {
         std::thread::spawn(move || io::copy(&mut output, &mut log));
         // With this signal ignored, a write past the limit on file sizes fails as on a bad disk.
         let mut serve = Command::new("sh");
-        serve.args(["-c", "trap '' XFSZ; exec \"$@\"", "sh"]).arg(binary());
+        serve
+            .args(["-c", "trap '' XFSZ; exec \"$@\"", "sh"])
+            .arg(binary().with_file_name("logmill-fault-node"));
         serve.args(self.nodes[&id].flags.split_whitespace()).arg("--data-dir").arg(self.data_dir(id));
         serve.args(["--min-free-bytes", &min_free_bytes.to_string(), "--stop-with-stdin"]);
         serve.env("LOGMILL_HTTP_LISTEN", "off");

@@ -1,4 +1,6 @@
 //! The `logmill` command, with the topologies that tests need beside the stock ones.
+//!
+//! It keeps the system's allocator, which reserves little in advance, so that a cap on memory is tight.
 
 use std::process::ExitCode;
 
