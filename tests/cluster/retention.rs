@@ -183,7 +183,9 @@ async fn records_written_while_the_clock_was_ahead_still_expire_once_it_is_corre
     let client = cluster.client();
     write(&client, 40..50).await.unwrap();
     set_clock_error(clocks.path(), 1, 0);
-    client.admin().alter_topic("t", TopicChanges::new().set("retention.ms", 1)).await.unwrap();
+    // The segment that was begun meanwhile will not fill up.
+    let changes = TopicChanges::new().set("retention.ms", 1).set("segment.bytes", 256 << 20);
+    client.admin().alter_topic("t", changes).await.unwrap();
     eventually("they expire", async || {
         write(&client, [0]).await.unwrap();
         once(start_offset(&client).await, |start| *start >= 50)

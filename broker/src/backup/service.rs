@@ -84,9 +84,15 @@ impl backup_server::Backup for BackupService {
         &self,
         request: Request<v1::RecoverClusterRequest>,
     ) -> Answer<v1::RecoverClusterResponse> {
+        // Decided first, since the users may be loaded just after a check without them.
+        let caller = match (self.for_peers, self.node.metadata().users.is_empty()) {
+            (true, _) => recovery::Caller::Peer,
+            (false, true) => recovery::Caller::Unchecked,
+            (false, false) => recovery::Caller::Admin,
+        };
         self.authorize(&request).await?;
-        let (node, forwards) = (self.node.clone(), !self.for_peers);
-        self.detached(async move { recovery::recover(&node, request.into_inner(), forwards).await }).await
+        let node = self.node.clone();
+        self.detached(async move { recovery::recover(&node, request.into_inner(), caller).await }).await
     }
 }
 

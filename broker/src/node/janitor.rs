@@ -138,7 +138,8 @@ fn written_by(segment: &SegmentInfo, segments: &[SegmentInfo], now: i64) -> i64 
     let later = segments.iter().skip_while(|other| other.first_index <= segment.first_index);
     let mut times =
         later.filter(|other| other.base_offset < other.next_offset).map(|other| other.first_append_time);
-    times.find(|time| *time <= now).unwrap_or(segment.last_append_time)
+    // A segment that compaction emptied keeps its offsets, and has the time 0.
+    times.find(|time| (1..=now).contains(time)).unwrap_or(segment.last_append_time)
 }
 
 /// Retention's decision for a topic with these settings.
@@ -152,7 +153,10 @@ async fn delete_and_seal(local: &Partition, config: &TopicConfig, segments: &[Se
     if let Some(active) = segments.last().filter(|active| active.next_offset > active.base_offset) {
         let lag = config.compact.then_some(config.max_compaction_lag_ms);
         let max_age = [config.retention_ms, lag].into_iter().flatten().fold(config.segment_ms, i64::min);
-        if now.saturating_sub(active.first_append_time) > max_age || start_offset >= active.next_offset {
+        let too_old = now.saturating_sub(active.first_append_time) > max_age;
+        // It would not age. This is not judged by `now`, or one slow clock would seal every segment.
+        let from_the_future = disagreement_ms(active.first_append_time, now_ms()) > 0;
+        if too_old || from_the_future || start_offset >= active.next_offset {
             local.with_replica(|replica| replica.seal());
         }
     }
@@ -254,5 +258,33 @@ impl NodeState {
             verdict: compaction_verdict(state),
         };
         local.clean(CleanPolicy { through_index, trim_before_offset: None, compact: Some(compaction) }).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const DAY: i64 = 24 * 3600 * 1000;
+
+    /// Segments of ten records each, written on these days.
+    fn written_on(days: &[i64]) -> Vec<SegmentInfo> {
+        let segment = |(place, day): (i64, &i64)| {
+            let mut segment = SegmentInfo::default();
+            (segment.base_offset, segment.next_offset) = (10 * place, 10 * place + 10);
+            (segment.first_append_time, segment.last_append_time) = (day * DAY, day * DAY);
+            segment.first_index = place as u64;
+            segment
+        };
+        (0..).zip(days).map(segment).collect()
+    }
+
+    #[test]
+    fn a_segment_from_the_future_takes_the_age_of_a_later_one_but_not_of_an_emptied_one() {
+        let kept_from = |days| expired_before(&TopicConfig::default(), &written_on(days), 100 * DAY, 0);
+        assert_eq!(kept_from(&[130, 90, 99]), 20);
+        assert_eq!(kept_from(&[130, 99]), 0);
+        assert_eq!(kept_from(&[130, 0, 131]), 0);
+        assert_eq!(kept_from(&[130, 0, 99]), 0);
     }
 }

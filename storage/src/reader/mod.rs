@@ -24,7 +24,7 @@ pub(crate) struct View {
 }
 
 /// A description of one segment, on which to base retention and compaction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SegmentInfo {
     /// The first index of its range. Compaction may have removed that entry.

@@ -50,21 +50,31 @@ const CONFIRM_LIMIT: Duration = Duration::from_secs(1);
 
 type Surveys = BTreeMap<NodeId, SurveyResponse>;
 
+/// Who asks for a recovery.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Caller {
+    /// Another node, which has checked its own caller.
+    Peer,
+    Admin,
+    /// Anyone, since this node knew of no users when it let the caller in.
+    Unchecked,
+}
+
 /// Works out the plan, and carries it out if the request confirms it.
 pub(super) async fn recover(
     node: &Arc<NodeState>,
     request: RecoverClusterRequest,
-    forwards: bool,
+    caller: Caller,
 ) -> Result<RecoverClusterResponse, Error> {
-    let (knew_users, metadata) = (!node.metadata().users.is_empty(), survey::furthest_metadata(node).await?);
+    let metadata = survey::furthest_metadata(node).await?;
     let lost = lost_nodes(node, &metadata, &request.lost_nodes)?;
     let surveys = survey_all(node, metadata.nodes.keys().filter(|id| !lost.contains(id)), false).await?;
     // A node that missed the first user has let its caller in without a login.
-    if let Some((id, _)) = surveys.iter().find(|(_, survey)| survey.has_users && !knew_users && forwards) {
-        let message = format!(
-            "the cluster has users that node {} has not heard of; ask node {id}, and log in",
-            node.id
-        );
+    if let Some((id, _)) = surveys.iter().find(|(_, survey)| survey.has_users && caller == Caller::Unchecked)
+    {
+        let next_step = if *id == node.id { "try again".to_owned() } else { format!("ask node {id}") };
+        let message =
+            format!("the cluster has users that node {} has not heard of; {next_step}, and log in", node.id);
         return Err(Error::new(ErrorCode::Unauthenticated, message));
     }
     let mut heard = surveys.values().flat_map(|survey| &survey.live_nodes);
@@ -76,7 +86,7 @@ pub(super) async fn recover(
     let chair = plan.controller_source().map(ReplicaId::node);
     // Only the node with the controller's longest log can edit the metadata before the others have a new replica.
     if let Some(chair) = chair.filter(|chair| *chair != node.id) {
-        if !forwards {
+        if caller == Caller::Peer {
             return Err(unavailable("the controller is changing; retry"));
         }
         let mut there = BackupClient::new(node.channel(chair)?).max_decoding_message_size(MAX_MESSAGE_BYTES);
