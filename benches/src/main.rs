@@ -13,7 +13,7 @@ mod system;
 mod workloads;
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -68,9 +68,9 @@ struct Arguments {
     /// Also write SVG charts here
     #[arg(long, value_name = "DIR")]
     charts: Option<PathBuf>,
-    /// Measure nothing, and report the JSON of an earlier run
+    /// Measure nothing, and report the JSON of an earlier run. Repeat it to let later files replace results
     #[arg(long, value_name = "FILE", conflicts_with_all = ["rows", "quick", "runs", "scale", "only"])]
-    from: Option<PathBuf>,
+    from: Vec<PathBuf>,
 }
 
 fn row_list() -> String {
@@ -97,12 +97,20 @@ fn main() -> ExitCode {
     }
 }
 
+fn read_report(file: &Path) -> Result<Report> {
+    let json = fs::read(file).map_err(|error| format!("cannot read {}: {error}", file.display()))?;
+    serde_json::from_slice(&json)
+        .map_err(|error| format!("{} is not a run's JSON: {error}", file.display()).into())
+}
+
 fn run(arguments: &Arguments) -> Result<()> {
-    let report = match &arguments.from {
-        Some(file) => {
-            let json = fs::read(file).map_err(|error| format!("cannot read {}: {error}", file.display()))?;
-            serde_json::from_slice(&json)
-                .map_err(|error| format!("{} is not a run's JSON: {error}", file.display()))?
+    let report = match arguments.from.split_first() {
+        Some((first, later)) => {
+            let mut report = read_report(first)?;
+            for file in later {
+                report.update(read_report(file)?).map_err(|error| format!("{}: {error}", file.display()))?;
+            }
+            report
         }
         None => compare(arguments)?,
     };

@@ -47,9 +47,10 @@ final class Application implements StateRestoreListener {
         Clock.await("Kafka Streams to start", () -> runningSince != null);
     }
 
-    double secondsUntilDelivered() throws Exception {
+    /** Gives up, with more than the limit, once that many seconds have passed. */
+    double secondsUntilDelivered(double limit) throws Exception {
         awaitRunning();
-        return (Progress.awaitDelivery(clients, topics, job) - runningSince) / 1e9;
+        return (Progress.awaitDelivery(clients, topics, job, () -> Clock.secondsSince(runningSince) > limit) - runningSince) / 1e9;
     }
 
     /** From the start of the first store's restoring to the end of the last one's. */

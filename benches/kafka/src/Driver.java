@@ -47,14 +47,15 @@ public final class Driver {
     private Object answer(JsonNode request) throws Exception {
         String topic = request.path("topic").asText();
         return switch (request.get("op").asText()) {
-            case "produce" -> Throughput.produce(clients, request);
+            case "produce" -> Throughput.produce(clients, request, false);
+            case "primed-produce" -> Throughput.produce(clients, request, true);
             case "consume" -> Throughput.consume(clients, topics, topic);
             case "tail" -> Throughput.tail(clients, request);
             case "echo" -> Paced.echo(clients, request);
             case "failover" -> Paced.failOver(clients, request);
             case "producer-tool" -> Tools.produce(clients, request);
             case "consumer-tool" -> Tools.consume(clients, request);
-            case "run-job" -> Map.of("seconds", launch(request).secondsUntilDelivered());
+            case "run-job" -> Map.of("seconds", launch(request).secondsUntilDelivered(limit(request)));
             case "restore-job" -> Map.of("seconds", relaunch(request).secondsOfRestoring());
             case "running-tasks" -> application.runningTasks();
             default -> {
@@ -80,10 +81,14 @@ public final class Driver {
             case "dump" -> RecordFile.dump(clients, topics, topic, Path.of(request.get("file").asText()));
             case "launch-job" -> launch(request);
             case "start-job" -> launch(request).awaitRunning();
-            case "await-job" -> Progress.awaitDelivery(clients, topics, Job.of(request));
+            case "await-job" -> Progress.awaitDelivery(clients, topics, Job.of(request), () -> false);
             case "stop-job" -> stop();
             default -> throw new IllegalArgumentException("unknown request " + request);
         }
+    }
+
+    private static double limit(JsonNode request) {
+        return request.hasNonNull("limit") ? request.get("limit").asDouble() : Double.POSITIVE_INFINITY;
     }
 
     private Application launch(JsonNode request) {

@@ -2,6 +2,8 @@ import java.math.BigDecimal;
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import java.util.Arrays;
+import java.util.HashMap;
+import java.util.Map;
 import java.util.Set;
 import org.apache.kafka.common.serialization.Serde;
 import org.apache.kafka.common.serialization.Serdes;
@@ -15,6 +17,8 @@ import org.apache.kafka.streams.kstream.KTable;
 import org.apache.kafka.streams.kstream.Materialized;
 import org.apache.kafka.streams.kstream.Produced;
 import org.apache.kafka.streams.kstream.TimeWindows;
+import org.apache.kafka.streams.processor.api.ContextualProcessor;
+import org.apache.kafka.streams.processor.api.Record;
 
 /**
  * The queries of sql/ in the Kafka Streams DSL, written for speed: filters come first, and only the columns that
@@ -134,8 +138,25 @@ final class Nexmark {
     }
 
     private void highestBids() {
-        writeLeaders(events("bid", true)
-                .map((key, bid) -> KeyValue.pair(bid.dateTime - bid.dateTime % WINDOW.toMillis(), scored(bid.price, bidRow(bid)))));
+        writeLeaders(builder.stream(job.input("bid"), Consumed.with(BYTES, BYTES))
+                .process(LeadingBids::new)
+                // Unlike process, this always marks the stream for a repartition.
+                .selectKey((window, row) -> window));
+    }
+
+    /** Passes on only the bids that lead their window in this task. It needs no store: forgetting lets more through. */
+    private static final class LeadingBids extends ContextualProcessor<byte[], byte[], Long, byte[]> {
+        private final Map<Long, Long> highest = new HashMap<>();
+
+        @Override
+        public void process(Record<byte[], byte[]> record) {
+            Event bid = Event.parse(record.value(), false);
+            long window = bid.dateTime - bid.dateTime % WINDOW.toMillis();
+            if (highest.merge(window, bid.price, Math::max) == bid.price) {
+                byte[] row = bidRow(Event.parse(record.value(), true));
+                context().forward(record.withKey(window).withValue(scored(bid.price, row)));
+            }
+        }
     }
 
     private void newSellers() {

@@ -3,6 +3,7 @@ import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.function.BooleanSupplier;
 import org.apache.kafka.common.IsolationLevel;
 import org.apache.kafka.common.TopicPartition;
 
@@ -16,13 +17,16 @@ final class Progress {
     /** More offsets than this are not just the markers of transactions. */
     private static final long MOST_MARKERS = 1000;
 
-    /** Gives the time at which the last commit was first seen. */
-    static long awaitDelivery(Clients clients, Topics topics, Job job) throws Exception {
+    /** Gives the time at which the last commit was first seen, or at which it gave up. */
+    static long awaitDelivery(Clients clients, Topics topics, Job job, BooleanSupplier givesUp) throws Exception {
         List<String> sources = new ArrayList<>(job.inputs().values());
         topics.named(job.name() + "-").stream().filter(name -> !name.endsWith("-changelog")).forEach(sources::add);
         List<TopicPartition> partitions = topics.partitionsOf(sources);
         Map<TopicPartition, Long> previous = null;
         for (long changed = System.nanoTime(); ; Thread.sleep(INTERVAL_MILLIS)) {
+            if (givesUp.getAsBoolean()) {
+                return System.nanoTime();
+            }
             long asked = System.nanoTime();
             Map<TopicPartition, Long> committed = new HashMap<>();
             topics.admin.listConsumerGroupOffsets(job.name()).partitionsToOffsetAndMetadata().get()

@@ -11,8 +11,12 @@ import org.apache.kafka.clients.producer.ProducerRecord;
 
 /** Producing and consuming as fast as possible. */
 final class Throughput {
-    static Object produce(Clients clients, JsonNode flood) {
-        try (var producer = clients.producerFor(flood.get("topic").asText())) {
+    static Object produce(Clients clients, JsonNode flood, boolean primed) {
+        String topic = flood.get("topic").asText();
+        try (var producer = clients.producerFor(topic)) {
+            if (primed) {
+                prime(producer, topic);
+            }
             long start = System.nanoTime();
             send(producer, flood);
             return Map.of("seconds", Clock.secondsSince(start));
@@ -36,6 +40,7 @@ final class Throughput {
         String topic = flood.get("topic").asText();
         long records = flood.get("records").asLong();
         try (var consumer = clients.consumerOf(topic); var producer = clients.producerFor(topic)) {
+            prime(producer, topic);
             Tally tally = new Tally();
             long start = System.nanoTime();
             var sending = inBackground(() -> send(producer, flood));
@@ -75,6 +80,14 @@ final class Throughput {
         return ByteBuffer.wrap(value).getLong();
     }
 
+    /** Afterwards the producer has its id and its connections, and the followers are fetching. */
+    private static void prime(KafkaProducer<byte[], byte[]> producer, String topic) {
+        for (var info : producer.partitionsFor(topic)) {
+            producer.send(new ProducerRecord<>(topic, info.partition(), null, new byte[0]), Clients.MUST_SUCCEED);
+        }
+        producer.flush();
+    }
+
     private static void send(KafkaProducer<byte[], byte[]> producer, JsonNode flood) {
         String topic = flood.get("topic").asText();
         long records = flood.get("records").asLong();
@@ -95,6 +108,10 @@ final class Throughput {
 
         void add(ConsumerRecords<byte[], byte[]> batch) {
             for (ConsumerRecord<byte[], byte[]> record : batch) {
+                // Empty records only prime the topic.
+                if (record.value().length == 0) {
+                    continue;
+                }
                 records++;
                 bytes += record.value().length;
                 numberSum += numberIn(record.value());

@@ -103,6 +103,49 @@ impl RowReport {
 }
 
 impl Report {
+    /// Takes each result and failure of a later run in place of what that row had on that side.
+    pub fn update(&mut self, later: Report) -> crate::Result<()> {
+        if (later.partitions, later.scale) != (self.partitions, self.scale) {
+            return Err("its --partitions or --scale differs from the first run's".into());
+        }
+        // Only Logmill's figures are set against the machine's limits.
+        if later.rows.iter().any(|row| row.logmill.is_some()) {
+            let plain_loop =
+                later.machine.plain_loop_words_per_second.or(self.machine.plain_loop_words_per_second);
+            self.machine = later.machine;
+            self.machine.plain_loop_words_per_second = plain_loop;
+        }
+        for mut row in later.rows {
+            let results = [row.logmill.take(), row.kafka.take()];
+            let index =
+                self.rows.iter().position(|earlier| earlier.name == row.name).unwrap_or(self.rows.len());
+            if index == self.rows.len() {
+                self.rows.push(row);
+            }
+            let RowReport { name, logmill, kafka, .. } = &mut self.rows[index];
+            for ((side, kept), result) in [("Logmill", logmill), ("Kafka", kafka)].into_iter().zip(results) {
+                let is_here = |failure: &Failure| failure.row == *name && failure.side == side;
+                if result.is_some() || later.failures.iter().any(is_here) {
+                    self.failures.retain(|failure| !is_here(failure));
+                    *kept = result;
+                }
+            }
+        }
+        let alone = [
+            ("idle", later.idle.is_some()),
+            ("large-state", later.large_state.is_some()),
+            ("growth", later.growth.is_some()),
+        ];
+        self.failures.retain(|failure| !alone.iter().any(|&(name, ran)| ran && failure.row == name));
+        self.failures.extend(later.failures);
+        self.idle = later.idle.or(self.idle.take());
+        self.large_state = later.large_state.or(self.large_state.take());
+        self.growth = later.growth.or(self.growth.take());
+        self.rows.sort_by_key(|result| ROWS.iter().position(|row| row.name == result.name));
+        self.judge();
+        Ok(())
+    }
+
     /// Works out the ratios and verdicts from the runs so far.
     pub fn judge(&mut self) {
         for result in &mut self.rows {
@@ -168,6 +211,24 @@ mod tests {
         let report = judged(&["consume", "latency-8"], |_| [&[9.0, 100.0, 1.0], &[2.0, 4.0]]);
         let results = report.rows.iter().map(|row| (row.ratio.unwrap(), row.verdict.as_ref().unwrap().met));
         assert_eq!(Vec::from_iter(results), [(3.0, Some(true)), (1.0 / 3.0, Some(false))]);
+    }
+
+    #[test]
+    fn a_later_run_replaces_only_what_it_measured() {
+        let mut report = judged(&["consume-tail"], |_| [&[8.0], &[1.0]]);
+        report.machine.cores = 2;
+        let [row, side, error] = ["consume-tail", "Kafka", "lost"].map(str::to_owned);
+        report.failures.push(Failure { row, side, error });
+
+        let mut kafka_again = judged(&["consume-tail"], |_| [&[1.0], &[4.0]]);
+        kafka_again.rows[0].logmill = None;
+        report.update(kafka_again).unwrap();
+        assert_eq!((report.rows[0].ratio, report.machine.cores, report.failures.len()), (Some(2.0), 2, 0));
+
+        report.update(judged(&["consume"], |_| [&[3.0], &[1.0]])).unwrap();
+        assert_eq!(Vec::from_iter(report.rows.iter().map(|row| row.ratio)), [Some(3.0), Some(2.0)]);
+        assert_eq!(report.machine.cores, 0);
+        assert!(report.update(Report { scale: 0.5, ..Report::default() }).is_err());
     }
 
     #[test]

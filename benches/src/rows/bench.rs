@@ -50,6 +50,15 @@ impl Plan {
     }
 }
 
+/// What a run is for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    WarmUp,
+    /// It counts only if it beats this figure.
+    Challenge(f64),
+    Measure,
+}
+
 struct Cluster {
     system: Box<dyn System>,
     directory: PathBuf,
@@ -59,6 +68,7 @@ pub struct Bench<'a> {
     pub plan: &'a Plan,
     pub side: Side,
     pub tuning: &'static Tuning,
+    pub purpose: Purpose,
     cluster: Option<Cluster>,
     /// A job that lasts through all the runs of a row.
     pub lasting_job: Option<Job>,
@@ -67,7 +77,15 @@ pub struct Bench<'a> {
 
 impl<'a> Bench<'a> {
     pub fn new(plan: &'a Plan, side: Side) -> Self {
-        Self { plan, side, tuning: &BULK, cluster: None, lasting_job: None, topics: 0 }
+        Self {
+            plan,
+            side,
+            tuning: &BULK,
+            purpose: Purpose::Measure,
+            cluster: None,
+            lasting_job: None,
+            topics: 0,
+        }
     }
 
     pub fn has_cluster(&self) -> bool {

@@ -2,11 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use super::bench::Purpose;
 use super::work::Prepared;
 use super::{Bench, Sample, topics};
 use crate::Result;
 use crate::system::Job;
 use crate::workloads::{Shape, Workload};
+
+/// By then a JVM has compiled the job's code.
+const LONGEST_WARM_UP_SECONDS: f64 = 15.0;
 
 pub fn throughput(bench: &mut Bench, workload: Workload) -> Result<Prepared> {
     let Workload { topology, sql, inputs: records, amount, expected } = workload;
@@ -18,11 +22,20 @@ pub fn throughput(bench: &mut Bench, workload: Workload) -> Result<Prepared> {
     }
     Ok(Prepared::new(amount, move |bench| {
         let job = Job { name: bench.topic("output")?, topology, sql, inputs: inputs.clone() };
-        let (seconds, cost) = bench.meter(|system| system.run_job(&job))?;
+        let limit = match bench.purpose {
+            Purpose::WarmUp => Some(LONGEST_WARM_UP_SECONDS),
+            Purpose::Challenge(rate) => Some(amount as f64 / rate),
+            Purpose::Measure => None,
+        };
+        let (seconds, cost) = bench.meter(|system| system.run_job_within(&job, limit))?;
+        let in_time = limit.is_none_or(|limit| seconds < limit);
         bench.system()?.stop_job(&job)?;
-        bench.check(&job.name, &expected)?;
+        if in_time && bench.purpose != Purpose::WarmUp {
+            bench.check(&job.name, &expected)?;
+        }
         bench.system()?.delete_topics(&job.name)?;
-        Ok(Sample::rate(amount, seconds, cost))
+        // A run that may be unfinished has no rate, so it cannot win a trial.
+        Ok(Sample::rate(if in_time { amount } else { 0 }, seconds, cost))
     }))
 }
 

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use super::bench::Purpose;
 use super::{Bench, Row, Side, Work};
 use crate::Result;
 use crate::meter::Cost;
@@ -76,11 +77,19 @@ fn warm_up_and_run(row: &Row, bench: &mut Bench, needs_java_client: bool) -> Res
     };
     tune(bench, &tunings[0])?;
     let mut prepared = row.work.prepare(bench)?;
-    let mut run = |tuning: &'static Tuning, purpose: &str| {
+    let mut run = |tuning: &'static Tuning, purpose: Purpose| {
         tune(bench, tuning)?;
+        bench.purpose = purpose;
         let sample = (prepared.run)(bench)?;
         let tuning = if side == Side::Kafka { format!(" ({})", tuning.name) } else { String::new() };
-        eprintln!("{side:?}, {}, {purpose}{tuning}: {}", row.name, row.work.metric().show(sample.figure));
+        let purpose = match purpose {
+            Purpose::WarmUp => "warm-up",
+            Purpose::Challenge(_) => "trial",
+            Purpose::Measure => "measured",
+        };
+        let figure =
+            if sample.figure > 0.0 { row.work.metric().show(sample.figure) } else { "cut short".to_owned() };
+        eprintln!("{side:?}, {}, {purpose}{tuning}: {figure}", row.name);
         Result::Ok(sample)
     };
 
@@ -91,24 +100,25 @@ fn warm_up_and_run(row: &Row, bench: &mut Bench, needs_java_client: bool) -> Res
             (true, false) => USED_JVM_WARM_UP,
         };
         let warm_at = Instant::now() + time.mul_f64(plan.shape.scale.min(1.0));
-        while run(&tunings[0], "warm-up").map(|_| Instant::now() < warm_at)? {}
+        while run(&tunings[0], Purpose::WarmUp).map(|_| Instant::now() < warm_at)? {}
         // Stores and caches have code of their own to warm.
-        for tuning in &tunings[1..] {
-            run(tuning, "warm-up")?;
+        for (index, tuning) in tunings.iter().enumerate().skip(1) {
+            if !tunings[..index].iter().any(|earlier| earlier.warms(tuning)) {
+                run(tuning, Purpose::WarmUp)?;
+            }
         }
     }
     // The winning trial counts as the first run, which saves time and errs on Kafka's side.
-    let purpose = if tunings.len() > 1 { "trial" } else { "measured" };
-    let mut best = (&tunings[0], run(&tunings[0], purpose)?);
+    let mut best = (&tunings[0], run(&tunings[0], Purpose::Measure)?);
     for tuning in &tunings[1..] {
-        let sample = run(tuning, purpose)?;
+        let sample = run(tuning, Purpose::Challenge(best.1.figure))?;
         if row.work.metric().advantage(sample.figure, best.1.figure) > 1.0 {
             best = (tuning, sample);
         }
     }
     let mut runs = vec![best.1];
     while runs.len() < plan.runs {
-        runs.push(run(best.0, "measured")?);
+        runs.push(run(best.0, Purpose::Measure)?);
     }
     Ok(Measured {
         amount: prepared.amount,

@@ -22,7 +22,7 @@ const UNMEASURED_RECORDS: u64 = STEADY_RATE / 2;
 pub fn produce(records: u64, size: usize, partitions: u32, round_robin: bool) -> Prepared {
     Prepared::new(records, move |bench| {
         let topic = bench.topic_with("records", partitions)?;
-        let request = Request::Produce(Flood { topic: topic.clone(), records, size, round_robin });
+        let request = Request::PrimedProduce(Flood { topic: topic.clone(), records, size, round_robin });
         let (timed, cost) = bench.meter(|system| system.ask::<Timed>(&request))?;
         read_back_and_delete(bench, &topic)?.check(Tally::of_numbered(records, size))?;
         Ok(Sample::rate(records, timed.seconds, cost))

@@ -52,6 +52,10 @@ pub trait System {
 
     /// Runs a job over what its inputs hold. Gives the seconds until all its output was delivered.
     fn run_job(&mut self, job: &Job) -> Result<f64>;
+    /// The same, but it may give up once `limit` seconds have passed.
+    fn run_job_within(&mut self, job: &Job, _limit: Option<f64>) -> Result<f64> {
+        self.run_job(job)
+    }
     /// Starts a job on empty inputs, and returns once it is ready for records.
     fn start_job(&mut self, job: &Job) -> Result<()>;
     /// The same, with its tasks spread over three processes.

@@ -11,9 +11,11 @@ use crate::Result;
 pub enum Request {
     /// Gives [`Timed`], from the first send to the last acknowledgement.
     Produce(Flood),
+    /// The same, after an empty record to each partition, which is neither timed nor tallied.
+    PrimedProduce(Flood),
     /// Reads a topic from its start to its end. Gives [`Consumed`].
     Consume { topic: String },
-    /// Reads an empty topic while it is flooded. Gives [`Consumed`], from the first send to the last record.
+    /// Primes a topic, and reads it during a flood. Gives [`Consumed`], from the first send to the last record.
     Tail(Flood),
     /// Sends numbered records without keys to each partition in turn. Gives [`Latencies`].
     Echo { flow: Flow, size: usize, records: u64, unmeasured: u64 },

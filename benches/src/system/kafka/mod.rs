@@ -125,7 +125,11 @@ impl System for Kafka {
     }
 
     fn run_job(&mut self, job: &Job) -> Result<f64> {
-        Ok(self.driver.ask::<Timed>(&about(job, "run-job"))?.seconds)
+        self.run_job_within(job, None)
+    }
+
+    fn run_job_within(&mut self, job: &Job, limit: Option<f64>) -> Result<f64> {
+        Ok(self.driver.ask::<Timed>(&json!({ "op": "run-job", "job": job, "limit": limit }))?.seconds)
     }
 
     fn start_job(&mut self, job: &Job) -> Result<()> {

@@ -19,6 +19,11 @@ pub struct Tuning {
 pub struct Settings(BTreeMap<String, String>);
 
 impl Tuning {
+    /// Whether both have the same kind of store and cache, so that either warms the other's code.
+    pub fn warms(&self, other: &Tuning) -> bool {
+        [ROCKSDB, NO_CACHE].iter().all(|part| self.parts.contains(part) == other.parts.contains(part))
+    }
+
     pub fn settings(&self) -> Settings {
         let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(8)).to_string();
         let pairs = [BASE].iter().chain(self.parts).flat_map(|part| part.split_whitespace());

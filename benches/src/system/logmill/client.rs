@@ -32,9 +32,11 @@ async fn answer(client: Client, request: Request) -> Result<Value> {
     Ok(match request {
         Request::Produce(flood) => {
             let topic = producer(&client, &flood.topic, BULK_LINGER).await?;
-            let start = Instant::now();
-            send(topic, flood).await?;
-            to_value(Timed { seconds: start.elapsed().as_secs_f64() })?
+            to_value(timed_send(topic, flood).await?)?
+        }
+        Request::PrimedProduce(flood) => {
+            let topic = primed_producer(&client, &flood.topic).await?;
+            to_value(timed_send(topic, flood).await?)?
         }
         Request::Consume { topic } => {
             let consumer = client.consumer().stop_at_end().build_raw();
@@ -59,6 +61,16 @@ async fn answer(client: Client, request: Request) -> Result<Value> {
 
 pub async fn producer(client: &Client, topic: &str, linger: Duration) -> Result<TopicProducer> {
     Ok(client.producer().linger(linger).build().await?.raw_topic(topic).await?)
+}
+
+/// One that has had an empty record acknowledged by each partition.
+async fn primed_producer(client: &Client, topic: &str) -> Result<TopicProducer> {
+    let topic = producer(client, topic, BULK_LINGER).await?;
+    for partition in 0..topic.partitions() {
+        topic.send_raw(RawRecord::new(None, Some(&b""[..])).partition(partition)).await?;
+    }
+    topic.producer().flush().await?;
+    Ok(topic)
 }
 
 pub async fn assigned(mut consumer: Consumer, topic: &str) -> Result<Consumer> {
@@ -87,13 +99,23 @@ async fn send(topic: TopicProducer, flood: Flood) -> logmill::client::Result<()>
     topic.producer().flush().await
 }
 
+async fn timed_send(topic: TopicProducer, flood: Flood) -> Result<Timed> {
+    let start = Instant::now();
+    send(topic, flood).await?;
+    Ok(Timed { seconds: start.elapsed().as_secs_f64() })
+}
+
 async fn tally(mut consumer: Consumer, limit: u64) -> Result<Tally> {
     let mut tally = Tally::default();
     while tally.records < limit
         && let Some(batch) = next_batch(&mut consumer).await?
     {
         for record in batch.iter() {
-            tally.add(record?.value.unwrap_or_default());
+            let value = record?.value.unwrap_or_default();
+            // Empty records only prime the topic.
+            if !value.is_empty() {
+                tally.add(value);
+            }
         }
     }
     Ok(tally)
@@ -101,7 +123,7 @@ async fn tally(mut consumer: Consumer, limit: u64) -> Result<Tally> {
 
 async fn tail(client: &Client, flood: Flood) -> Result<Consumed> {
     let consumer = assigned(client.consumer().build_raw(), &flood.topic).await?;
-    let (topic, records) = (producer(client, &flood.topic, BULK_LINGER).await?, flood.records);
+    let (topic, records) = (primed_producer(client, &flood.topic).await?, flood.records);
     let start = Instant::now();
     let sending = tokio::spawn(send(topic, flood));
     let received = async {
