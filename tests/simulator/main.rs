@@ -9,6 +9,7 @@ mod coordinators;
 mod copiers;
 mod drills;
 mod driver;
+mod failover;
 mod faults;
 mod history;
 mod jobs;

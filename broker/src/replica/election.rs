@@ -36,7 +36,8 @@ impl<T> Replica<T> {
         }
         // Raft requires a candidate's log to be durable.
         if raft.raft_log.persisted < raft.raft_log.last_index() || self.retiring {
-            raft.election_elapsed = (raft.election_elapsed + 1).min(ELECTION_TICKS);
+            // Never lowered, since a failover may have brought the timeout near.
+            raft.election_elapsed += usize::from(raft.election_elapsed < ELECTION_TICKS);
             return;
         }
         raft.set_randomized_election_timeout(self.election_timeout);
