@@ -3,14 +3,14 @@
 use std::ops::Range;
 
 use logmill_client::{Client, NewTopic, RawRecord};
-use logmill_kafka::protocol::{ApiVersionsRequest, FetchRequest};
+use logmill_kafka::protocol::{ApiVersionsRequest, FetchRequest, ProduceRequest};
 use logmill_tests::{Cluster, eventually, once, process_status};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::{
     faults::usage::descriptors,
     jobs_support::{create, spec, tasks},
-    kafka_client::{batches, fetch_request},
+    kafka_client::{batch, batches, fetch_request, outcome, produce_request},
     kafka_cluster::Kafka,
 };
 
@@ -59,6 +59,25 @@ pub async fn assert_reads(mut consumer: logmill_client::Consumer<i32, ()>, mib: 
 pub fn assert_grew_less(before: u64, after: u64, limit: u64) {
     println!("memory went from {before} to {after} MiB");
     assert!(after < before + limit, "memory went from {before} to {after} MiB");
+}
+
+#[tokio::test]
+async fn a_kafka_producer_that_never_waits_costs_little_and_loses_nothing() {
+    let (kafka, mut client) = Kafka::with_topic("t").await;
+    let before = memory_mib(&kafka.cluster, 1);
+    let (mut ids, mut most) = (Vec::new(), before);
+    // More requests than may be unanswered, and then more bytes. The node stops reading if its disk lags.
+    for (count, bytes) in [(1000, 1), (256, 1_000_000)] {
+        let request = produce_request("t", &batch(&[&format!("k:{}", "v".repeat(bytes))]));
+        for _ in 0..count {
+            ids.push(client.send(9, &request).await);
+            most = most.max(memory_mib(&kafka.cluster, 1));
+        }
+    }
+    for (offset, id) in (0..).zip(ids) {
+        assert_eq!(outcome(client.receive::<ProduceRequest>(9, id).await), Ok(offset));
+    }
+    assert_grew_less(before, most, 96);
 }
 
 #[tokio::test]
