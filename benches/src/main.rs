@@ -138,6 +138,7 @@ fn compare(arguments: &Arguments) -> Result<Report> {
     if cfg!(debug_assertions) {
         eprintln!("warning: this build is not optimised, so Logmill's figures mean nothing; add --release");
     }
+    process::allow_huge_pages();
     fs::create_dir_all(&arguments.directory)?;
     let plan = Plan {
         shape: Shape::new(arguments.partitions, scale_or(0.25))?,

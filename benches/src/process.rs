@@ -7,6 +7,16 @@ use std::process::{Child, Command, Stdio};
 
 use crate::Result;
 
+/// Our allocator turns huge pages off, and a JVM would inherit that. Logmill's processes turn them off again.
+pub fn allow_huge_pages() {
+    #[cfg(target_os = "linux")]
+    {
+        const ZERO: libc::c_ulong = 0;
+        // SAFETY: this option takes four integers, and touches no memory.
+        unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, ZERO, ZERO, ZERO, ZERO) };
+    }
+}
+
 /// A child that is killed when this is dropped.
 pub struct Process(pub Child);
 

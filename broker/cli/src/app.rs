@@ -1,6 +1,7 @@
 //! The command as a library.
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use logmill_streams::{BoxError, JobBuilder, Params, Registry};
 
@@ -69,10 +70,18 @@ impl App {
 
     fn try_run(self) -> Result {
         let cli = Cli::from_arguments(&std::env::args_os().collect::<Vec<_>>())?;
-        let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;
+        let runtime = runtime().context("cannot start threads")?;
         let result = runtime.block_on(cli.run(self));
         // A thread may be blocked on stdin for good.
         runtime.shutdown_background();
         result
     }
+}
+
+/// How long a thread for blocking work may be idle. They take turns, so with tokio's 10 s even a light load keeps
+/// every thread that a burst has started, and each gathers freed memory in a heap of its own.
+const IDLE_THREAD_LIFE: Duration = Duration::from_millis(250);
+
+fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_multi_thread().enable_all().thread_keep_alive(IDLE_THREAD_LIFE).build()
 }
