@@ -1,8 +1,8 @@
 //! A Logmill node: replication, the controller, the coordinators, the task runtime and the gRPC service.
 //!
-//! Most programs want the `logmill` crate, which wraps this in the full command, or `logmill-client`.
-//! Use this one to run a [`Node`] inside your own process, or to put another protocol in front of its
-//! [`Broker`].
+//! This crate is internal to Logmill, and may change in any release.
+//!
+//! The `logmill` command runs a [`Node`], and the other protocols stand in front of its [`Broker`].
 
 pub mod access;
 mod backup;

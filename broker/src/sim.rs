@@ -12,6 +12,7 @@ pub use crate::{
     access::scram::read_scram,
     cluster::sim::{Catalog, CatalogEdit, Placed},
     groups::sim::{GroupAnswer, read_subscription},
+    grpc::socket::limits::follow_messages,
     ids::*,
     node::{compaction_verdict, retained_from},
     peer::sim::*,

@@ -114,10 +114,15 @@ impl Error {
         self.is_transient() || matches!(self.code(), Some(UnknownTopic | UnknownPartition | Storage))
     }
 
+    /// Not a `From`, which would tie the public interface to one version of tonic.
+    pub(crate) fn from_status(status: tonic::Status) -> Self {
+        v1::Error::from(status).into()
+    }
+
     /// Converts the failure of a call, naming the node if the connection was at fault.
     pub(crate) fn from_node(address: &str, status: tonic::Status) -> Self {
         let from_transport = std::error::Error::source(&status).is_some();
-        let error = Self::from(status);
+        let error = Self::from_status(status);
         match (from_transport, error.may_have_happened) {
             (false, _) => error,
             (true, false) => error.context(format_args!("cannot reach {address}")),
@@ -137,12 +142,6 @@ impl std::error::Error for Error {}
 impl From<v1::Error> for Error {
     fn from(error: v1::Error) -> Self {
         Self::refused(error.code(), error.message)
-    }
-}
-
-impl From<tonic::Status> for Error {
-    fn from(status: tonic::Status) -> Self {
-        v1::Error::from(status).into()
     }
 }
 

@@ -4,6 +4,9 @@
 //! [`Consumer`] and the [`Admin`] calls. All of them retry through elections until the client's
 //! timeout, and fail with one [`Error`] type. Keys and values are any type that implements [`Serde`].
 //!
+//! Answers such as [`ClusterStatus`] gain fields over time, so match them with `..`, and build them with
+//! `..Default::default()`.
+//!
 //! ```
 //! # #[tokio::main]
 //! # async fn main() -> logmill_client::Result<()> {
@@ -31,6 +34,9 @@ mod channel;
 mod client;
 mod consumer;
 mod error;
+#[cfg(feature = "fuzz")]
+#[doc(hidden)]
+pub mod fuzz;
 mod group;
 mod jobs;
 mod nodes;
@@ -57,13 +63,14 @@ pub use consumer::{
 };
 pub use error::{Error, ErrorKind, Result};
 pub use logmill_proto::v1::{
-    Acl, BrokenJob, ClusterStatus, ErrorCode, GroupState, NodeStatus, Operation, PartitionMetadata,
-    RecoverClusterResponse, RecoveredPartition, RemoveNodeResponse, ResourceKind, RestoreBackupResponse,
-    TopicDescription, TopicMetadata, TopicSetting, TransactionDescription, TransactionState, UserDescription,
+    Acl, BrokenJob, ClusterStatus, Error as ErrorDetail, ErrorCode, GroupState, NodeStatus, Operation,
+    PartitionMetadata, RecoverClusterResponse, RecoveredPartition, RemoveNodeResponse, ResourceKind,
+    RestoreBackupResponse, TopicDescription, TopicMetadata, TopicPartition as TransactionPartition,
+    TopicSetting, TransactionDescription, TransactionState, TransactionalProducer, UserDescription,
 };
 pub use logmill_record::{
-    Compression, Encoded, Format, Header, HeaderRef, Headers, Json, RecordRef, Serde, SerdeError,
-    partition_for_key,
+    Compression, Encoded, Format, Header, HeaderIter, HeaderRef, Headers, Json, RecordRef, Serde, SerdeError,
+    UnknownCompression, partition_for_key,
 };
 pub use offsets::{Offsets, PartitionOffsets, Position, TopicPartition};
 pub use producer::{Ack, Delivery, Outgoing, Placement, Producer, ProducerBuilder, RawRecord, TopicProducer};

@@ -44,9 +44,8 @@ impl Client {
             node.execute_sql(ExecuteSqlRequest::default()).await?.into_inner().message().await?;
             Ok(Response::new(node))
         };
-        let response =
-            self.call(probe).await?.execute_sql(ExecuteSqlRequest { script: script.into() }).await?;
-        Ok(SqlResults(Some(response.into_inner())))
+        let response = self.call(probe).await?.execute_sql(ExecuteSqlRequest { script: script.into() }).await;
+        Ok(SqlResults(Some(response.map_err(Error::from_status)?.into_inner())))
     }
 }
 
@@ -57,7 +56,8 @@ impl SqlResults {
             let cut_short = || {
                 v1::Error::new(ErrorCode::OutcomeUnknown, "the node stopped before the statements had ended")
             };
-            match stream.message().await?.ok_or_else(|| Error::from(cut_short()))?.event {
+            let message = stream.message().await.map_err(Error::from_status)?;
+            match message.ok_or_else(|| Error::from(cut_short()))?.event {
                 Some(Event::Heading(heading)) => return Ok(Some(SqlEvent::Heading(heading))),
                 Some(Event::Rows(rows)) => return Ok(Some(SqlEvent::Rows(rows.rows))),
                 Some(Event::Done(text)) => return Ok(Some(SqlEvent::Done(text))),

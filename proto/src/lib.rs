@@ -1,5 +1,7 @@
 //! The gRPC API of Logmill: generated messages, clients and servers, and error codes.
 //!
+//! Apart from what `logmill-client` and `logmill-streams` re-export, this crate may change in any release.
+//!
 //! The `.proto` files under `protos/` are the contract. Messages gain fields over time, so build them
 //! with `..Default::default()`. Rust programs normally use `logmill-client` instead.
 

@@ -1,5 +1,7 @@
 //! Logmill's log on disk: segments, indexes, recovery, trimming, compaction and snapshots.
 //!
+//! This crate is internal to Logmill, and may change in any release.
+//!
 //! A log is a run of [`Entry`] values, each with a Raft index and term. An entry that holds a record
 //! batch also takes offsets. The crate has no Raft, network, threads or clock of its own:
 //!

@@ -24,20 +24,24 @@
 //! | Find sequences of events | [`Pattern`] |
 //! | Use stores and timers directly | [`Processor`] |
 //! | Test a job without a broker | [`testing`] |
-//! | Offer a job by name in a binary | [`Registry`] |
+//! | Offer a job by name in a binary | `logmill::App::topology` |
 //! | Build a job as WebAssembly | [`export_job!`] |
-//! | Run jobs in a host of your own | [`runtime`] |
 //!
 //! The crate does no IO and never reads the system clock.
 
 mod codec;
 mod dsl;
 mod engine;
+#[cfg(feature = "fuzz")]
+#[doc(hidden)]
+pub mod fuzz;
 mod graph;
 mod operators;
 mod planner;
 mod row;
+#[doc(hidden)]
 pub mod runtime;
+#[doc(hidden)]
 pub mod sandbox;
 pub mod stock;
 pub mod testing;
@@ -49,7 +53,7 @@ pub use dsl::{
     BoxError, Change, Data, Grouped, JobBuilder, Key, Place, Record, RecordInfo, Source, Stored, Stream,
     Table, Unwindowed, Value, Windowing,
 };
-pub use logmill_record::{Encoded, Format, Header, Headers, Json, Serde, SerdeError};
+pub use logmill_record::{Encoded, Format, Header, HeaderIter, HeaderRef, Headers, Json, Serde, SerdeError};
 pub use operators::aggregator::{Aggregator, Number};
 pub use operators::cogroup::Cogrouped;
 pub use operators::joins::{GlobalTable, JoinWindow, VersionedTable};
@@ -60,7 +64,11 @@ pub use operators::processor::{
 };
 pub use operators::table_group::GroupedTable;
 pub use operators::windows::{CalendarUnit, Sessions, Windows};
-pub use topology::{Params, Registry, Topology};
+#[doc(inline)]
+pub use runtime::{ErrorPolicy, PlanError};
+#[doc(hidden)]
+pub use topology::Registry;
+pub use topology::{Params, Topology};
 pub use window::{Window, Windowed};
 pub use word::{Word, Words, words};
 

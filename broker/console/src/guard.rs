@@ -88,7 +88,7 @@ pub(crate) async fn pass(State(shared): State<Arc<Shared>>, request: Request, ne
     response
 }
 
-fn check(hosts: &Hosts, method: &Method, path: &str, headers: &HeaderMap) -> Result<()> {
+pub(crate) fn check(hosts: &Hosts, method: &Method, path: &str, headers: &HeaderMap) -> Result<()> {
     // Load balancers probe under any name, and learn nothing but whether the node works.
     if matches!(path, "/healthz" | "/readyz") {
         return Ok(());

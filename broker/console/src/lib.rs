@@ -1,7 +1,8 @@
 //! The HTTP listener of a Logmill node: the web console, metrics, probes and the tables of jobs.
 //!
-//! Most programs want the `logmill` crate, which starts this with every node. To put it in front of a node of
-//! your own, [bind](HttpListener::bind) an [`HttpListener`] and hand it the node's broker.
+//! This crate is internal to Logmill, and may change in any release.
+//!
+//! The `logmill` command [binds](HttpListener::bind) an [`HttpListener`] and hands it the node's broker.
 //!
 //! A request passes the `guard`, which turns other sites away, and is then served through a handle that has its
 //! caller's rights and no more. Which rights a thing needs is decided in the broker, not here.
@@ -13,6 +14,9 @@ mod caller;
 mod clients;
 mod connection;
 mod failure;
+#[cfg(feature = "fuzz")]
+#[doc(hidden)]
+pub mod fuzz;
 mod guard;
 mod instant;
 mod keys;

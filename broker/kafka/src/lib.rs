@@ -1,5 +1,7 @@
 //! Serves the Kafka protocol on a Logmill node, over the same topics, groups and offsets as the native API.
 //!
+//! This crate is internal to Logmill, and may change in any release.
+//!
 //! ```no_run
 //! use logmill_broker::{Node, NodeConfig};
 //! use logmill_kafka::{KafkaConfig, KafkaListener};
@@ -17,6 +19,9 @@
 mod connection;
 mod errors;
 mod frames;
+#[cfg(feature = "fuzz")]
+#[doc(hidden)]
+pub mod fuzz;
 mod handlers;
 mod listener;
 mod login;

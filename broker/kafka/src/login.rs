@@ -134,7 +134,7 @@ fn closed_by(error: Error) -> Closed {
 }
 
 /// RFC 4616: whom to act as, the user and the password, with a zero byte between them.
-fn parse_plain(token: &[u8]) -> Result<(&str, &str), Error> {
+pub(crate) fn parse_plain(token: &[u8]) -> Result<(&str, &str), Error> {
     let parts: Vec<_> = str::from_utf8(token).unwrap_or_default().splitn(4, '\0').collect();
     let problem = match parts[..] {
         [acting_as, user, password] if acting_as.is_empty() || acting_as == user => {

@@ -84,13 +84,13 @@ impl TryFrom<&v1::Acl> for Rule {
         use Operation::*;
         let (kind, name) = (acl.kind(), clipped(&acl.name));
         let operations: &[_] = match kind {
-            ResourceKind::Unspecified => return Err(invalid("a right needs a kind of resource")),
             ResourceKind::Cluster => &[Alter, Describe, All],
             ResourceKind::Topic => &[Read, Write, Create, Delete, Alter, Describe, All],
             ResourceKind::Group => &[Read, Delete, Describe, All],
             ResourceKind::TransactionalId => &[Write, Describe, All],
             ResourceKind::Job => &[Create, Delete, Alter, Describe, All],
             ResourceKind::Table => &[Read, All],
+            _ => return Err(invalid("a right needs a kind of resource")),
         };
         let is_cluster = kind == ResourceKind::Cluster;
         Err(invalid(if !operations.contains(&acl.operation()) {

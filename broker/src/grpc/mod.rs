@@ -5,7 +5,7 @@ mod admin;
 mod health;
 mod log;
 mod login;
-mod socket;
+pub(crate) mod socket;
 mod users;
 
 use std::{net::TcpListener, sync::Arc, time::Duration};

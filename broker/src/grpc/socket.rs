@@ -1,7 +1,7 @@
 //! Serving gRPC on a listener, over connections that end when the node stops. The server's own shutdown would wait
 //! for every stream, and streams here last as long as their clients like.
 
-mod limits;
+pub(crate) mod limits;
 
 use std::{
     convert::Infallible,

@@ -1,5 +1,7 @@
 //! Runs Logmill jobs that are compiled to WebAssembly, with wasmtime.
 //!
+//! This crate is internal to Logmill, and may change in any release.
+//!
 //! A module can import only the two functions through which it reaches its task, so it has no files, network
 //! or clock. Its memory and the time of each call are limited.
 

@@ -12,9 +12,9 @@ use logmill_proto::v1::{
 use tonic::{Response, Streaming};
 
 use super::Admin;
-use crate::Result;
 use crate::channel::Channel;
 use crate::client::{rpc, stub};
+use crate::{Error, Result};
 
 /// The bytes of a backup file, from [`Admin::create_backup`]. Dropping it frees what the nodes hold for it.
 pub struct BackupStream(Streaming<CreateBackupResponse>);
@@ -39,7 +39,8 @@ impl Admin {
         };
         let first = stream::iter([RestoreBackupRequest { replicas, ..Default::default() }]);
         let requests = first.chain(pieces.map(|data| RestoreBackupRequest { data, replicas: None }));
-        Ok(self.client.call(probe).await?.restore_backup(requests).await?.into_inner())
+        let response = self.client.call(probe).await?.restore_backup(requests).await;
+        Ok(response.map_err(Error::from_status)?.into_inner())
     }
 
     /// Says what it would take, and what may be lost, to go on without these nodes and without damaged replicas.
@@ -61,7 +62,7 @@ impl Admin {
 impl BackupStream {
     /// The next bytes, or `None` after the last.
     pub async fn next(&mut self) -> Result<Option<Bytes>> {
-        Ok(self.0.message().await?.map(|piece| piece.data))
+        Ok(self.0.message().await.map_err(Error::from_status)?.map(|piece| piece.data))
     }
 }
 

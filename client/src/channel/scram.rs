@@ -33,7 +33,7 @@ impl Scram {
         Self::with_nonce(mechanism, user, password, BASE64.encode(random.expose()))
     }
 
-    fn with_nonce(mechanism: &str, user: &str, password: &str, nonce: String) -> Result<Self> {
+    pub(crate) fn with_nonce(mechanism: &str, user: &str, password: &str, nonce: String) -> Result<Self> {
         let (hmac, pbkdf2) = match mechanism {
             "SCRAM-SHA-256" => (hmac::HMAC_SHA256, pbkdf2::PBKDF2_HMAC_SHA256),
             "SCRAM-SHA-512" => (hmac::HMAC_SHA512, pbkdf2::PBKDF2_HMAC_SHA512),
@@ -76,7 +76,7 @@ impl Scram {
         Ok((message.into_bytes(), ServerProof { key: key(server_key.as_ref()), transcript }))
     }
 
-    fn read_challenge<'a>(&self, server_first: &'a str) -> Option<(&'a str, Vec<u8>, NonZeroU32)> {
+    pub(crate) fn read_challenge<'a>(&self, server_first: &'a str) -> Option<(&'a str, Vec<u8>, NonZeroU32)> {
         let mut fields = server_first.split(',');
         let mut field = |name| fields.next()?.strip_prefix(name);
         let nonce = field("r=").filter(|nonce| nonce.starts_with(&self.nonce))?;

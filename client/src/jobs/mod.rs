@@ -85,6 +85,7 @@ impl From<JobStart> for StartPosition {
 
 /// What a reset does with a job's stores.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ResetState {
     /// They stay, so records that are read again count again.
     Keep,

@@ -225,7 +225,8 @@ impl Rows {
 
     async fn refill(&mut self) -> Result<bool> {
         self.snapshot_done = self.snapshot_ends;
-        let cut_short = |status| Error::from(status).uncertain(false).context("the rows were cut short");
+        let cut_short =
+            |status| Error::from_status(status).uncertain(false).context("the rows were cut short");
         let Some(batch) = self.stream.message().await.map_err(cut_short)? else { return Ok(false) };
         self.batch = batch.rows.into_iter();
         self.snapshot_ends |= batch.snapshot_done;

@@ -1,5 +1,7 @@
 //! Record batches, serdes and the partitioner of Logmill.
 //!
+//! Apart from what `logmill-client` and `logmill-streams` re-export, this crate may change in any release.
+//!
 //! A [`Batch`] has the layout of Kafka's RecordBatch v2. The same bytes travel from the producer to
 //! the disk and on to the consumer: they are checked once, on entry, and never re-encoded.
 //!

@@ -36,6 +36,7 @@ pub struct RecordRef<'a> {
 
 impl RecordRef<'_> {
     /// An owned copy.
+    #[doc(hidden)]
     pub fn to_record(&self) -> Record {
         Record {
             offset: self.offset,

@@ -1,5 +1,7 @@
 //! Compiles SQL to Logmill stream jobs. The dialect is described in `docs/sql.md`.
 //!
+//! This crate is internal to Logmill, and may change in any release.
+//!
 //! [`parse`] reads a script, and [`Statement::prepare`] checks each statement against a [`Catalog`] and gives the
 //! [`Action`] for the caller to carry out. A job is an ordinary topology, which [`compile`] makes again, on any node,
 //! from the stored definition. The crate does no IO.
@@ -39,6 +41,9 @@ mod exact_sum;
 mod explain;
 mod expr;
 mod functions;
+#[cfg(feature = "fuzz")]
+#[doc(hidden)]
+pub mod fuzz;
 mod limits;
 mod lower;
 mod options;

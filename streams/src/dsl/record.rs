@@ -57,6 +57,7 @@ impl<K, V> Record<K, V> {
 
 /// Where a record was read. After a repartition, that is the repartition topic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Place<'a> {
     /// The topic.
     pub topic: &'a str,

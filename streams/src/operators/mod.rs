@@ -3,7 +3,7 @@
 mod aggregate;
 pub(crate) mod aggregator;
 pub(crate) mod cogroup;
-mod combiner;
+pub(crate) mod combiner;
 mod dedupe;
 pub(crate) mod joins;
 pub(crate) mod late;
@@ -11,6 +11,6 @@ pub(crate) mod pattern;
 pub(crate) mod processor;
 mod sort;
 mod stored_table;
-mod suppress;
+pub(crate) mod suppress;
 pub(crate) mod table_group;
 pub(crate) mod windows;

@@ -106,7 +106,7 @@ impl<K: Key, V: Value> Stream<K, V> {
 
 /// A key's matches under way, each with the timestamp of its first record, longest first.
 #[derive(Clone)]
-struct Partials<V>(Vec<(i64, Vec<V>)>);
+pub(crate) struct Partials<V>(Vec<(i64, Vec<V>)>);
 
 impl<V: Serde> Serde for Partials<V> {
     fn encode(&self, out: &mut Vec<u8>) -> Result<Encoded, SerdeError> {

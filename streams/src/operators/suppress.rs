@@ -18,7 +18,7 @@ use crate::{Change, Key, Stored, Table, Value};
 
 /// The changes of one key that wait, as one.
 #[derive(Clone)]
-struct Held<V> {
+pub(crate) struct Held<V> {
     change: Change<V>,
     stamp: i64,
 }

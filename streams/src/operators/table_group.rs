@@ -35,7 +35,7 @@ pub struct GroupedTable<K, V>(Stream<K, Swap<V>>);
 
 /// What leaves a group and what enters it.
 #[derive(Clone)]
-struct Swap<V> {
+pub(crate) struct Swap<V> {
     old: Option<V>,
     new: Option<V>,
 }

@@ -23,7 +23,7 @@ mod options;
 mod plan;
 mod query;
 mod store;
-mod task;
+pub(crate) mod task;
 mod update;
 
 pub use code::{

@@ -10,6 +10,7 @@ use super::{Plan, PlanError, StageId, StagePlan, StoreId, StoreKind, StorePlan};
 pub struct Update {
     /// The new plan, in which stages and stores that go on have their old ids and topics. Internal topics
     /// of the old plan that it does not name can be deleted, once they are drained.
+    #[doc(hidden)]
     pub plan: Plan,
     /// The stores that keep their contents.
     pub kept: Vec<String>,

@@ -1,6 +1,6 @@
 //! Running jobs in a test, with no broker.
 //!
-//! The driver uses the same planner, operators and [`Task`](crate::runtime::Task) as a cluster, over topics
+//! The driver uses the same planner, operators and tasks as a cluster, over topics
 //! in memory and a wall clock that only the test moves.
 //!
 //! ```
@@ -41,9 +41,9 @@ pub use handles::{TestTable, TestTopic};
 use logmill_record::SerdeError;
 
 use crate::dsl::millis;
-use crate::runtime::{
-    ErrorPolicy, JobCode, PartitionCounts, Plan, PlanError, QueryError, TaskError, Update, UpdateError,
-};
+use crate::runtime::{ErrorPolicy, JobCode, PartitionCounts, Plan, PlanError};
+#[doc(inline)]
+pub use crate::runtime::{Query, QueryError, TaskError, Update, UpdateError};
 use crate::{JobBuilder, Topology, Value};
 
 /// Why a call on the driver failed.
@@ -173,6 +173,7 @@ impl TestDriver {
     }
 
     /// Adds a job, which starts at the beginning of its inputs with the next run. It can read what others write.
+    /// The code is a [`Topology`] in an `Arc`; `JobCode` is not for implementing.
     pub fn submit(&self, job: &str, code: Arc<dyn JobCode>) -> Result<(), TestError> {
         self.0.borrow_mut().submit(job, code)
     }
@@ -232,6 +233,7 @@ impl TestDriver {
     }
 
     /// A job's plan.
+    #[doc(hidden)]
     pub fn plan(&self, job: &str) -> Result<Plan, TestError> {
         self.0.borrow().job(job).map(|job| Plan::clone(&job.plan))
     }

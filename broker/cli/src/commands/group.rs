@@ -87,7 +87,7 @@ fn state(group: &GroupDetails) -> &'static str {
         GroupState::Empty => "empty",
         GroupState::PreparingRebalance | GroupState::CompletingRebalance => "rebalancing",
         GroupState::Stable => "stable",
-        GroupState::Unspecified => "unknown",
+        _ => "unknown",
     }
 }
 

@@ -16,15 +16,15 @@ pub(super) fn state(job: &JobSummary) -> &'static str {
         JobState::Running => "running",
         JobState::Paused => "paused",
         JobState::Failed => "failed",
-        JobState::Unspecified => "unknown",
+        _ => "unknown",
     }
 }
 
 fn on_error(job: &JobSummary) -> &'static str {
     match job.on_error() {
-        ErrorPolicy::Unspecified | ErrorPolicy::Fail => "fail",
         ErrorPolicy::Skip => "skip",
         ErrorPolicy::DeadLetter => "dead-letter",
+        _ => "fail",
     }
 }
 

@@ -30,7 +30,7 @@ fn to_json(group: &GroupDetails, lags: Result<Vec<GroupLag>>) -> Value {
         GroupState::Empty => "empty",
         GroupState::PreparingRebalance | GroupState::CompletingRebalance => "rebalancing",
         GroupState::Stable => "stable",
-        GroupState::Unspecified => "unknown",
+        _ => "unknown",
     };
     let member = |member: &MemberDetails| {
         json!({

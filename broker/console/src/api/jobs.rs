@@ -59,12 +59,12 @@ fn to_json(job: &JobSummary, stages: &[StageDescription]) -> Value {
         JobState::Running => "running",
         JobState::Paused => "paused",
         JobState::Failed => "failed",
-        JobState::Unspecified => "unknown",
+        _ => "unknown",
     };
     let on_error = match job.on_error() {
-        ErrorPolicy::Unspecified | ErrorPolicy::Fail => "fail",
         ErrorPolicy::Skip => "skip",
         ErrorPolicy::DeadLetter => "dead-letter",
+        _ => "fail",
     };
     let store = |store: &StoreDescription| {
         json!({

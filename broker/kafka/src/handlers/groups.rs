@@ -237,6 +237,6 @@ fn state_name(state: GroupState) -> &'static str {
         GroupState::PreparingRebalance => "PreparingRebalance",
         GroupState::CompletingRebalance => "CompletingRebalance",
         GroupState::Stable => "Stable",
-        GroupState::Unspecified => "Unknown",
+        _ => "Unknown",
     }
 }

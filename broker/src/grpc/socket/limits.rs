@@ -207,6 +207,13 @@ impl http_body::Body for Holding {
     }
 }
 
+/// How much of its last message a call has sent that arrives in these pieces, unless it is refused.
+#[cfg(feature = "sim")]
+pub fn follow_messages(pieces: &[&[u8]]) -> Option<usize> {
+    let mut arrival = Arrival { limits: Limits::new(1), prefix: [0; PREFIX_BYTES], have: 0, charged: 0 };
+    pieces.iter().all(|piece| arrival.follow(piece).is_ok()).then_some(arrival.have)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -119,7 +119,7 @@ pub(super) fn policy(number: i32) -> Result<Option<ErrorPolicy>, Error> {
         Ok(v1::ErrorPolicy::Fail) => Ok(Some(ErrorPolicy::Fail)),
         Ok(v1::ErrorPolicy::Skip) => Ok(Some(ErrorPolicy::Skip)),
         Ok(v1::ErrorPolicy::DeadLetter) => Ok(Some(ErrorPolicy::DeadLetter)),
-        Err(_) => Err(invalid(format!("there is no error policy {number}; use fail, skip or dead-letter"))),
+        _ => Err(invalid(format!("there is no error policy {number}; use fail, skip or dead-letter"))),
     }
 }
 

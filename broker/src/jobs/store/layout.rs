@@ -148,6 +148,12 @@ fn encode_bucket(bucket: &Bucket) -> Option<Slice> {
     (!bucket.is_empty()).then(|| encoded.into())
 }
 
+/// Whether the bytes are a bucket of long keys.
+#[cfg(feature = "sim")]
+pub fn read_bucket(encoded: &[u8]) -> bool {
+    decode_bucket(encoded).is_ok()
+}
+
 fn decode_bucket(mut encoded: &[u8]) -> Result<Bucket, DiskError> {
     fn field(encoded: &mut &[u8]) -> Option<Slice> {
         let length = encoded.try_get_u32().ok()?;

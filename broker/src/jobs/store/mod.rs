@@ -24,6 +24,8 @@ pub use budget::Budget;
 pub use committed::{Checkpoint, Store};
 pub use disk::{Disk, DiskError, DiskRows};
 use fjall::Slice;
+#[cfg(feature = "sim")]
+pub use layout::read_bucket;
 use logmill_streams::runtime::StoreId;
 #[cfg(any(test, feature = "sim"))]
 pub use memory_disk::MemoryDisk;

@@ -142,7 +142,7 @@ impl<K: Key, V: Value> Table<K, V> {
 
 /// A left row as it was when it subscribed.
 #[derive(Clone)]
-struct Link<V, F> {
+pub(crate) struct Link<V, F> {
     serial: u64,
     foreign: Option<F>,
     value: V,

@@ -1,10 +1,10 @@
 //! Joins. Both sides share a stage, so the planner repartitions a source whose partition count differs.
 
-mod foreign_key;
+pub(crate) mod foreign_key;
 mod global;
 mod lookup;
 mod streams;
-mod subscriptions;
+pub(crate) mod subscriptions;
 mod tables;
 mod versioned;
 

@@ -18,7 +18,7 @@ const PAGE: usize = 512;
 
 /// From a left row to the task that has its foreign key.
 #[derive(Clone)]
-pub(super) struct Request<K> {
+pub(crate) struct Request<K> {
     pub left: K,
     /// `None` ends the subscription.
     pub serial: Option<u64>,
@@ -39,7 +39,7 @@ impl<K: Serde> Serde for Request<K> {
 
 /// The right row, for the left row that subscribed with this serial.
 #[derive(Clone)]
-pub(super) struct Reply<T> {
+pub(crate) struct Reply<T> {
     pub serial: u64,
     pub row: Option<T>,
 }

@@ -11,6 +11,7 @@ use crate::engine::{Cx, Done};
 /// A time at which a [`Processor`](crate::Processor) wants to be called for a key, in milliseconds since the
 /// Unix epoch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Timer {
     /// When event time gets there. It fires before the record that takes it there.
     EventTime(i64),
@@ -20,6 +21,7 @@ pub enum Timer {
 
 /// How often a schedule comes round. Turns that are missed are skipped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Every {
     /// As soon as there is an event time, and then each time that it passes a multiple of this.
     EventTime(Duration),

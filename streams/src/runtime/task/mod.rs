@@ -5,7 +5,7 @@
 
 mod effects;
 mod input;
-mod note;
+pub(crate) mod note;
 mod outlet;
 mod progress;
 mod senders;

@@ -139,6 +139,11 @@ impl Note {
     }
 }
 
+#[cfg(feature = "fuzz")]
+pub(crate) fn is_note(bytes: &[u8]) -> bool {
+    Note::read(bytes).map(|note| note.stamp(1, 0)).is_ok()
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -1,12 +1,13 @@
-//! The small parsers: logins, subscriptions, settings, and the records of tasks, the controller and the coordinators. The first
-//! byte picks one.
+//! The small parsers: logins, framing, HTTP requests, groups' messages, settings, and the records of operators, tasks, the
+//! controller and the coordinators. The first byte picks one.
 
 use bytes::Bytes;
 use logmill_broker::sim::{
-    Catalog, Coordinator, PartitionId, Role, TopicId,
-    jobs::{Summary, read_change_key, read_outbox},
+    Catalog, Coordinator, PartitionId, Role, TopicId, follow_messages,
+    jobs::{Summary, read_bucket, read_change_key, read_outbox},
     read_scram, read_subscription,
 };
+use logmill_kafka::fuzz::cut_frames;
 use logmill_record::{BatchBuilder, Record};
 use prost::Message;
 
@@ -60,7 +61,49 @@ const PARSERS: &[Parser] = &[
         run: |input| start_coordinator(Role::Transactions, input),
         samples: || vec![coordinator_record(1, &[&field(1, b"\x08\x07")[..], b"\x18\x01\x48\x01"].concat())],
     },
+    Parser { run: read_bucket, samples: || vec![b"\0\0\0\x01k\0\0\0\x01v".into()] },
+    Parser { run: logmill_kafka::fuzz::read_plain, samples: || vec![b"user\0user\0password".into()] },
+    Parser {
+        run: follow_framing,
+        samples: || vec![b"\x02\0\0\0\x01a\0\0\0\0".into(), b"\x06\0\0\0\0\x02ab".into()],
+    },
+    Parser {
+        run: |input| str::from_utf8(input).is_ok_and(logmill_console::fuzz::read_request),
+        samples: || {
+            let address = "/v1/tables/job/store/a%2Fb?time=2024-02-29T12:00:00%2B01:00";
+            vec![
+                format!("{address}\nhost:localhost:1\norigin:http://[::1]\nsec-fetch-site:same-origin")
+                    .into(),
+            ]
+        },
+    },
+    Parser {
+        run: logmill_client::fuzz::read_group_message,
+        samples: || vec![b"\0\x02\0\0\0\x01\0\x01t\0\0\0\x01\0\0\0\x03".into()],
+    },
+    Parser {
+        run: |input| str::from_utf8(input).is_ok_and(logmill_client::fuzz::read_challenge),
+        samples: || vec![b"r=mineyours,s=c2FsdA==,i=4096".into()],
+    },
+    Parser {
+        run: logmill_streams::fuzz::read_state,
+        samples: || vec![b"\x01\x02\x02\x02a\x02b".into(), vec![1; 24]],
+    },
+    Parser {
+        run: logmill_sql::fuzz::read_state,
+        samples: || vec![b"\x01\x04\x06\x02a\x0c\x02\x03\x0e".into(), b"\x01\x02\x02\x00\x02\x0e".into()],
+    },
 ];
+
+/// A place to split the stream at, and the stream. Kafka's length prefixes and gRPC's mean the same however it arrives.
+fn follow_framing(input: &[u8]) -> bool {
+    let Some((place, stream)) = input.split_first() else { return false };
+    let (first, second) = stream.split_at(stream.len().min(usize::from(*place)));
+    let (frames, rest) = (cut_frames(first, second), follow_messages(&[first, second]));
+    assert_eq!(frames, cut_frames(stream, &[]));
+    assert_eq!(rest, follow_messages(&[stream]));
+    frames.is_some() || rest.is_some()
+}
 
 fn halves(input: &[u8]) -> Option<(&[u8], &[u8])> {
     input.iter().position(|byte| *byte == b'\n').map(|at| (&input[..at], &input[at + 1..]))
