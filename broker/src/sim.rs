@@ -9,7 +9,7 @@ use logmill_storage::Entry;
 pub use self::coordinator::{Coordinator, Effect, Role};
 use crate::partition::Partition;
 pub use crate::{
-    access::scram::read_scram,
+    access::{presented::read_authorization, scram::read_scram},
     cluster::sim::{Catalog, CatalogEdit, Placed},
     groups::sim::{GroupAnswer, read_subscription},
     grpc::socket::limits::follow_messages,

@@ -62,16 +62,19 @@ async fn identify(anonymous: &Broker, headers: &HeaderMap) -> Result<Broker> {
     if authorization.is_some() || !anonymous.login_required().await? {
         return Ok(anonymous.log_in_with_header(authorization).await?);
     }
-    let start = format!("{}=", cookie_name(anonymous));
-    // Other programs on the same host set cookies too, which need not be text.
-    let token = (headers.get_all(header::COOKIE).iter())
-        .flat_map(|line| line.as_bytes().split(|byte| *byte == b';'))
-        .find_map(|cookie| cookie.trim_ascii().strip_prefix(start.as_bytes()))
-        .map(|token| String::from_utf8_lossy(token).into_owned());
+    let token = cookie(headers, &cookie_name(anonymous));
     let advice =
         "this cluster needs a login; send a user and password by Basic authentication, as curl -u does";
     let token = token.ok_or_else(|| Failure::of(ErrorCode::Unauthenticated, advice))?;
     Ok(anonymous.log_in_with_token(&token).await?)
+}
+
+pub(crate) fn cookie(headers: &HeaderMap, name: &str) -> Option<String> {
+    // Other programs on the same host set cookies too, which need not be text.
+    (headers.get_all(header::COOKIE).iter())
+        .flat_map(|line| line.as_bytes().split(|byte| *byte == b';'))
+        .find_map(|cookie| cookie.trim_ascii().strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+        .map(|value| String::from_utf8_lossy(value).into_owned())
 }
 
 /// Browsers do not tell ports apart, so two clusters on one host would overwrite each other's cookie.

@@ -2,7 +2,7 @@
 
 use axum::http::{HeaderMap, HeaderName, Method, Uri};
 
-use crate::{guard, instant, keys};
+use crate::{caller, guard, instant, keys};
 
 /// Whether the guard lets this request pass: an address, and then a line `NAME:VALUE` for each header.
 pub fn read_request(text: &str) -> bool {
@@ -17,6 +17,7 @@ pub fn read_request(text: &str) -> bool {
         Some((name.parse::<HeaderName>().ok()?, value.parse().ok()?))
     };
     let headers: HeaderMap = lines.take(100).filter_map(header).collect();
+    caller::cookie(&headers, "session");
     let hosts = guard::Hosts::new([127, 0, 0, 1].into(), std::iter::empty());
     guard::check(&hosts, &Method::GET, uri.path(), &headers).is_ok()
 }

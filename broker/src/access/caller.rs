@@ -2,14 +2,11 @@
 
 use std::{future::pending, sync::Arc};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use futures_util::{Stream, StreamExt, stream, stream::BoxStream};
 use logmill_proto::v1::{Error, Operation};
 
-use super::{Resource, Rights, Secret, UserRecord, unauthenticated};
+use super::{Resource, Rights, Secret, UserRecord, presented::Authorization, unauthenticated};
 use crate::{Broker, cluster::Metadata, node::NodeState};
-
-const MAX_HEADER_BYTES: usize = 1024;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Caller {
@@ -89,15 +86,10 @@ impl Broker {
                  `Bearer` and a token",
             )
         };
-        let text = str::from_utf8(header).ok().filter(|text| text.len() <= MAX_HEADER_BYTES);
-        let (scheme, value) = text.and_then(|text| text.split_once(' ')).ok_or_else(malformed)?;
-        if scheme.eq_ignore_ascii_case("bearer") {
-            return self.log_in_with_token(value.trim()).await;
+        match Authorization::read(header).ok_or_else(malformed)? {
+            Authorization::Basic { user, password } => self.log_in(&user, &password).await,
+            Authorization::Bearer(token) => self.log_in_with_token(token).await,
         }
-        let pair = BASE64_STANDARD.decode(value.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"));
-        let pair = pair.and_then(|pair| String::from_utf8(pair).ok()).ok_or_else(malformed)?;
-        let (user, password) = pair.split_once(':').ok_or_else(malformed)?;
-        self.log_in(user, password).await
     }
 
     /// What the caller may do now. It fails as [`check_login`](Self::check_login) does.

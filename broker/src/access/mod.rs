@@ -8,6 +8,7 @@
 //! |------------------------------|---------------------------------------------------------------|
 //! | `record`, `credential`       | Users as the controller keeps them                            |
 //! | `password`, `scram`, `token` | The three ways to log in                                      |
+//! | `presented`                  | The syntax of headers and tokens                              |
 //! | `caller`, `rights`           | From a handle to its rights, and from those to a verdict      |
 //! | `calls`, `jobs`              | The rights that the coordinators' calls and running jobs need |
 //! | `quota`                      | Byte rates                                                    |
@@ -19,6 +20,7 @@ mod config;
 mod credential;
 mod jobs;
 mod password;
+pub(crate) mod presented;
 mod quota;
 mod record;
 mod rights;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use logmill_proto::v1::Error;
 
-use super::{Caller, Secret, unauthenticated};
+use super::{Caller, Secret, presented::Token, unauthenticated};
 use crate::{Broker, node::now_ms};
 
 const CALL_TOKEN_LIFETIME: Duration = Duration::from_secs(3600);
@@ -34,11 +34,11 @@ impl Broker {
     pub async fn log_in_with_token(&self, token: &str) -> Result<Self, Error> {
         let (metadata, cluster_key) = self.node.for_login().await?;
         let holder = || {
-            let (claim, signed) = token.rsplit_once('.')?;
-            let (name, expiry) = claim.rsplit_once('.')?;
-            let (user, signed) = (metadata.users.get(name), BASE64_URL_SAFE_NO_PAD.decode(signed).ok()?);
-            let expected = signature(&cluster_key, claim, user.map_or(0, |user| user.credentials.stamp));
-            user.filter(|_| expected == Secret(signed) && expiry.parse().is_ok_and(|at: i64| now_ms() < at))
+            let token = Token::read(token)?;
+            let user = metadata.users.get(token.user);
+            let expected =
+                signature(&cluster_key, token.claim, user.map_or(0, |user| user.credentials.stamp));
+            user.filter(|_| expected == token.signature && now_ms() < token.expiry_ms)
         };
         let ended = || unauthenticated("the session has ended, or its token is wrong; log in again");
         Ok(self.acting_for(holder().ok_or_else(ended)?))

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use logmill_broker::sim::{
     Catalog, Coordinator, PartitionId, Role, TopicId, follow_messages,
     jobs::{Summary, read_bucket, read_change_key, read_outbox},
-    read_scram, read_subscription,
+    read_authorization, read_scram, read_subscription,
 };
 use logmill_kafka::fuzz::cut_frames;
 use logmill_record::{BatchBuilder, Record};
@@ -72,7 +72,7 @@ const PARSERS: &[Parser] = &[
         samples: || {
             let address = "/v1/tables/job/store/a%2Fb?time=2024-02-29T12:00:00%2B01:00";
             vec![
-                format!("{address}\nhost:localhost:1\norigin:http://[::1]\nsec-fetch-site:same-origin")
+                format!("{address}\nhost:localhost:1\norigin:http://[::1]\nsec-fetch-site:same-origin\ncookie:a=b; session=c")
                     .into(),
             ]
         },
@@ -92,6 +92,12 @@ const PARSERS: &[Parser] = &[
     Parser {
         run: logmill_sql::fuzz::read_state,
         samples: || vec![b"\x01\x04\x06\x02a\x0c\x02\x03\x0e".into(), b"\x01\x02\x02\x00\x02\x0e".into()],
+    },
+    Parser {
+        run: read_authorization,
+        samples: || {
+            ["Basic dXNlcjpwYXNzd29yZA==", "Bearer user.1800000000000.c2lnbmVk"].map(Vec::from).into()
+        },
     },
 ];
 
