@@ -3,16 +3,18 @@
 use std::{fs, path::Path};
 
 use logmill_client::TopicChanges;
+use logmill_kafka::protocol::ProduceRequest;
 use logmill_tests::{Cluster, Ledger, eventually, once};
 use tempfile::TempDir;
 
 use crate::{
     healing::replica_of,
     jobs_support::create,
+    kafka_client::{Connection, batch, outcome, produce_request, until},
     load::{assert_grew_less, assert_reads, memory_mib, reader, write},
 };
 
-/// Three nodes, with one partition of the topic `t`.
+/// Nodes with one partition of the topic `t`.
 struct BadDisks {
     cluster: Cluster,
     orders: TempDir,
@@ -21,7 +23,11 @@ struct BadDisks {
 
 impl BadDisks {
     async fn start() -> Self {
-        let (mut cluster, orders) = (Cluster::start(3).await, tempfile::tempdir().unwrap());
+        Self::of(3).await
+    }
+
+    async fn of(nodes: u32) -> Self {
+        let (mut cluster, orders) = (Cluster::start(nodes).await, tempfile::tempdir().unwrap());
         cluster.restart_all_with("SIM_DISK_FILE", orders.path()).await;
         create(&cluster.client(), "t", 1).await;
         cluster.wait_healthy().await;
@@ -72,6 +78,37 @@ async fn a_node_whose_syncs_hang_stops_leading_and_keeps_little() {
     disks.strike_leader("none");
     cluster.wait_healthy().await;
     assert_reads(reader(&cluster.client(), "t").await, 256).await;
+}
+
+#[tokio::test]
+async fn a_kafka_connection_is_not_read_past_256_unanswered_writes_or_16_mib() {
+    let disks = BadDisks::of(1).await;
+    let (stuck, address) = (replica_of(&disks.cluster, 1), disks.cluster.kafka_address(1).to_string());
+    let open = async || Connection::open(&address).await.unwrap();
+    let (mut eager, mut other, small) = (open().await, open().await, batch(&["k:v"]));
+    for (topic, count, bytes) in [("many", 255, 1), ("large", 16, 1_000_000)] {
+        create(&disks.cluster.client(), topic, 1).await;
+        disks.cluster.wait_healthy().await;
+        let filler = batch(&[&format!("k:{}", "v".repeat(bytes))]);
+        disks.strike(1, "hung-syncs", &stuck);
+        let mut ids = Vec::new();
+        for _ in 0..count {
+            ids.push(eager.send(9, &produce_request("t", &filler)).await);
+        }
+        // Answers go in order, so these wait behind the others, though their own disk is sound.
+        let last_read = eager.send(9, &produce_request(topic, &filler)).await;
+        let unread = eager.send(9, &produce_request(topic, &small)).await;
+        let written = async || (other.list_offset(topic, -1, 0).await.offset > 0).then_some(());
+        until("the last write within the limit is stored", written).await;
+        assert_eq!(other.produce(topic, &small).await, Ok(1), "the node read past the limit");
+
+        disks.strike(1, "none", &stuck);
+        for id in ids {
+            outcome(eager.receive::<ProduceRequest>(9, id).await).unwrap();
+        }
+        assert_eq!(outcome(eager.receive::<ProduceRequest>(9, last_read).await), Ok(0));
+        assert_eq!(outcome(eager.receive::<ProduceRequest>(9, unread).await), Ok(2));
+    }
 }
 
 #[tokio::test]

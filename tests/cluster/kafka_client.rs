@@ -1,5 +1,7 @@
 //! A bare Kafka client, which sends exactly what a test says.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use logmill_client::handshakes::Scram;
 use logmill_kafka::protocol::{codes::*, *};
@@ -71,6 +73,11 @@ impl Connection {
             self.socket.read_exact(&mut frame).await.ok().map(|_| frame.into())
         };
         timeout(PATIENCE, read).await.expect("the node neither answered nor closed the connection")
+    }
+
+    /// Whether the node closes the connection in this time, with nothing more to say.
+    pub async fn closes_within(&mut self, time: Duration) -> bool {
+        matches!(timeout(time, self.socket.read_u8()).await, Ok(Err(_)))
     }
 
     /// Gives the correlation id.

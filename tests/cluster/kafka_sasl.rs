@@ -270,7 +270,8 @@ async fn each_mechanism_logs_in_and_tells_no_user_from_a_wrong_password() {
 
 #[tokio::test]
 async fn a_login_that_goes_astray_is_told_why_and_closed() {
-    let cluster = secured().await;
+    let mut cluster = secured().await;
+    cluster.cap_memory(1, 64);
     let open = async || Connection::open_tls(&cluster, 1).await;
     let handshake = |mechanism: &str| SaslHandshakeRequest { mechanism: mechanism.into() };
     let message = |text: String| SaslAuthenticateRequest { token: SaslToken(text.into()) };

@@ -3,6 +3,7 @@
 mod calls;
 mod jobs;
 mod sql;
+mod time;
 
 use std::net::SocketAddr;
 

@@ -1,6 +1,6 @@
 //! What the console reads from an address and from headers, for the fuzzer. Not a stable interface.
 
-use axum::http::{HeaderMap, HeaderName, Method, Uri};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, header::COOKIE};
 
 use crate::{caller, guard, instant, keys};
 
@@ -17,7 +17,12 @@ pub fn read_request(text: &str) -> bool {
         Some((name.parse::<HeaderName>().ok()?, value.parse().ok()?))
     };
     let headers: HeaderMap = lines.take(100).filter_map(header).collect();
-    caller::cookie(&headers, "session");
     let hosts = guard::Hosts::new([127, 0, 0, 1].into(), std::iter::empty());
     guard::check(&hosts, &Method::GET, uri.path(), &headers).is_ok()
+}
+
+/// Whether this `Cookie` header, which need not be text, has a cookie named `session`.
+pub fn read_cookies(line: &[u8]) -> bool {
+    let headers = HeaderValue::from_bytes(line).into_iter().map(|value| (COOKIE, value)).collect();
+    caller::cookie(&headers, "session").is_some()
 }

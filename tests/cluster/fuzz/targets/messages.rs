@@ -72,7 +72,7 @@ const PARSERS: &[Parser] = &[
         samples: || {
             let address = "/v1/tables/job/store/a%2Fb?time=2024-02-29T12:00:00%2B01:00";
             vec![
-                format!("{address}\nhost:localhost:1\norigin:http://[::1]\nsec-fetch-site:same-origin\ncookie:a=b; session=c")
+                format!("{address}\nhost:localhost:1\norigin:http://[::1]\nsec-fetch-site:same-origin")
                     .into(),
             ]
         },
@@ -99,6 +99,7 @@ const PARSERS: &[Parser] = &[
             ["Basic dXNlcjpwYXNzd29yZA==", "Bearer user.1800000000000.c2lnbmVk"].map(Vec::from).into()
         },
     },
+    Parser { run: logmill_console::fuzz::read_cookies, samples: || vec![b"a=\xff; session=c".into()] },
 ];
 
 /// A place to split the stream at, and the stream. Kafka's length prefixes and gRPC's mean the same however it arrives.
