@@ -30,7 +30,8 @@ pub(super) fn run(dir: &Path, source: Option<&Path>) -> Result {
         return Err(Failure::new(format_args!("{shown} is not empty; choose another directory")));
     }
 
-    let [streams, command] = dependencies(source)?;
+    let built_from = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2);
+    let [streams, command] = dependencies(source, built_from)?;
     fs::create_dir_all(dir.join("src")).context(format_args!("cannot create {shown}"))?;
     for (path, template) in FILES {
         let text = template.replace("@NAME@", name).replace("@CRATE@", &name.replace('-', "_"));
@@ -40,24 +41,33 @@ pub(super) fn run(dir: &Path, source: Option<&Path>) -> Result {
     print(format_args!("Created {shown}. Its README.md says how to test, build and submit the job."))
 }
 
-/// Where the new crate gets `logmill-streams` and `logmill`: from a checkout if there is one, else by version.
-fn dependencies(source: Option<&Path>) -> Result<[String; 2]> {
+/// Where the new crate gets `logmill-streams` and `logmill`. Never by version: they are in no registry, so that
+/// would fail to build, or build a stranger's crate.
+fn dependencies(source: Option<&Path>, built_from: Option<&Path>) -> Result<[String; 2]> {
     let is_checkout = |root: &&Path| {
         root.join("streams/Cargo.toml").exists() && root.join("broker/cli/Cargo.toml").exists()
     };
-    let root = match source {
-        Some(given) if !is_checkout(&given) => {
-            return Err(Failure::usage(format_args!(
-                "{} is not a checkout of Logmill; check --source",
-                given.display()
-            )));
+    let root = source.or(built_from).filter(is_checkout).ok_or_else(|| match source {
+        Some(given) => {
+            Failure::usage(format_args!("{} is not a checkout of Logmill; check --source", given.display()))
         }
-        Some(given) => Some(given),
-        None => Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).filter(is_checkout),
-    };
-    let root = root.map(std::path::absolute).transpose().context("cannot find the checkout")?;
-    Ok(["streams", "broker/cli"].map(|folder| match &root {
-        Some(root) => format!("path = {}", toml::Value::from(root.join(folder).to_string_lossy().as_ref())),
-        None => format!("version = \"{}\"", env!("CARGO_PKG_VERSION")),
-    }))
+        None => Failure::usage("a job is built against a checkout of Logmill; give its path with --source"),
+    })?;
+    let root = std::path::absolute(root).context("cannot find the checkout")?;
+    Ok(["streams", "broker/cli"]
+        .map(|folder| format!("path = {}", toml::Value::from(root.join(folder).to_string_lossy().as_ref()))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_whose_checkout_is_gone_asks_for_one() {
+        let outcome = dependencies(None, Some(Path::new("/no/such/checkout")));
+        assert!(
+            matches!(&outcome, Err(Failure::Usage(message)) if message.contains("--source")),
+            "{outcome:?}"
+        );
+    }
 }
