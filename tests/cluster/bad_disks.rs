@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use logmill_client::TopicChanges;
+use logmill_client::{RawRecord, TopicChanges};
 use logmill_kafka::protocol::ProduceRequest;
 use logmill_tests::{Cluster, Ledger, eventually, once};
 use tempfile::TempDir;
@@ -11,7 +11,7 @@ use crate::{
     healing::replica_of,
     jobs_support::create,
     kafka_client::{Connection, batch, outcome, produce_request, until},
-    load::{assert_grew_less, assert_reads, memory_mib, reader, write},
+    load::{assert_grew_less, assert_reads, assert_reads_keys, memory_mib, reader, write},
 };
 
 /// Nodes with one partition of the topic `t`.
@@ -116,7 +116,13 @@ async fn reads_that_wait_for_the_disk_hold_up_no_write() {
     let mut disks = BadDisks::start().await;
     let (leader, follower) = (disks.leader, disks.leader % 3 + 1);
     disks.cluster.kill(follower);
-    write(&disks.cluster, "t", 0..2, leader).await;
+    // A follower that returns soon gets the 128 appends in flight from a queue. Only the rest need the disk.
+    let producer = disks.cluster.client_at(leader).producer().build().await.unwrap();
+    let (topic, missed) = (producer.raw_topic("t").await.unwrap(), 140_u32);
+    for number in 0..missed {
+        topic.send_raw(RawRecord::new(Some(&number.to_be_bytes()[..]), Some(&b"v"[..]))).await.unwrap();
+        producer.flush().await.unwrap();
+    }
     disks.strike_leader("hung-reads");
     disks.cluster.restart(follower);
     disks.wait_for_held_threads(1).await;
@@ -125,10 +131,10 @@ async fn reads_that_wait_for_the_disk_hold_up_no_write() {
     let count = 2 + std::thread::available_parallelism().unwrap().get().min(64);
     let mut readers = Vec::new();
     for _ in 0..count {
-        readers.push(tokio::spawn(assert_reads(reader(&disks.cluster.client(), "t").await, 2)));
+        readers.push(tokio::spawn(assert_reads_keys(reader(&disks.cluster.client(), "t").await, missed)));
     }
     disks.wait_for_held_threads(1 + count).await;
-    write(&disks.cluster, "t", 2..3, leader).await;
+    write(&disks.cluster, "t", 0..1, leader).await;
     assert_eq!(disks.cluster.leader_of("t", 0).await, leader);
 
     disks.strike_leader("none");

@@ -47,12 +47,16 @@ pub async fn reader(client: &Client, topic: &str) -> logmill_client::Consumer<i3
     consumer
 }
 
-pub async fn assert_reads(mut consumer: logmill_client::Consumer<i32, ()>, mib: u32) {
+pub async fn assert_reads(consumer: logmill_client::Consumer<i32, ()>, mib: u32) {
+    assert_reads_keys(consumer, mib * RECORDS_PER_MIB).await;
+}
+
+pub async fn assert_reads_keys(mut consumer: logmill_client::Consumer<i32, ()>, count: u32) {
     let mut numbers = Vec::new();
     while let Some(record) = consumer.recv().await.unwrap() {
         numbers.push(record.key as u32);
     }
-    assert_eq!(numbers, Vec::from_iter(0..mib * RECORDS_PER_MIB));
+    assert_eq!(numbers, Vec::from_iter(0..count));
 }
 
 #[track_caller]
