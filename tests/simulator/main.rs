@@ -196,7 +196,8 @@ fn sweep_reshapes() {
 
 #[test]
 fn a_seed_replays_exactly() {
-    for scenario in [Scenario::Nondeterministic, Scenario::Transactions, Scenario::Cluster] {
+    for scenario in [Scenario::Nondeterministic, Scenario::Windows, Scenario::Transactions, Scenario::Cluster]
+    {
         assert_eq!(scenario.run(1, None).unwrap(), scenario.run(1, None).unwrap());
     }
 }

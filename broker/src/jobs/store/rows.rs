@@ -6,7 +6,11 @@
 use std::{collections::BTreeSet, hash::BuildHasher, mem::size_of};
 
 use fjall::Slice;
-use foldhash::fast::RandomState;
+// The table's order and capacity depend on the hasher's seed, and a simulated run must replay.
+#[cfg(feature = "sim")]
+use foldhash::fast::FixedState as Hasher;
+#[cfg(not(feature = "sim"))]
+use foldhash::fast::RandomState as Hasher;
 use hashbrown::{HashTable, hash_table::Entry};
 
 use super::{KeyRange, StoreId};
@@ -45,7 +49,7 @@ fn heap_bytes(bytes: &[u8]) -> usize {
 #[derive(Default)]
 pub struct Rows {
     table: HashTable<Row>,
-    hasher: RandomState,
+    hasher: Hasher,
     order: Option<BTreeSet<Slice>>,
     heap_bytes: usize,
 }
