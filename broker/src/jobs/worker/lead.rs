@@ -14,6 +14,7 @@ use super::{
     outbox::Outbox,
 };
 use crate::{
+    cluster::JobFailure,
     ids::PartitionId,
     jobs::store::Store,
     planted::{self, Bug},
@@ -42,6 +43,15 @@ pub struct Lead {
     /// The commit whose positions the repartition topics were last trimmed to.
     trimmed_index: u64,
     trim_at: i64,
+    pub failure: Option<HeldFailure>,
+}
+
+/// A task's failure, which counts only once a later commit has shown that this replica still led. A deposed leader
+/// finds input gone that its successor has read, and so released to trimming and compaction.
+pub struct HeldFailure {
+    pub run: u64,
+    pub cause: JobFailure,
+    pub has_later_commit: bool,
 }
 
 enum Flight {
@@ -87,6 +97,7 @@ impl Lead {
             flight: None,
             trimmed_index: 0,
             trim_at: i64::MIN,
+            failure: None,
             outbox: Outbox::new(last),
         })
     }
@@ -137,14 +148,16 @@ impl Lead {
         Ok(())
     }
 
-    /// Sends outputs, records how far they are delivered and that the task rests, and trims what is consumed.
+    /// Sends outputs, records how far they are delivered and that the task rests, confirms a failure, and trims
+    /// what is consumed.
     pub fn tidy(&mut self, step: &mut Step<'_>, assignment: &Assignment) {
         let spec = &assignment.task;
         self.outbox.send(step, self.owner, spec.sender());
         let unrecorded = self.recorded_delivery < self.output_index
             && self.outbox.delivered_through() >= self.output_index;
         if self.flight.is_none()
-            && (self.must_record_rest(assignment)
+            && (self.failure.is_some()
+                || self.must_record_rest(assignment)
                 || unrecorded && step.is_due(*self.mark_at.get_or_insert(step.now.steady + MARK_DELAY)))
         {
             self.propose(
@@ -178,6 +191,7 @@ impl Lead {
 
     fn propose(&mut self, step: &mut Step<'_>, Sealed { changes, mut outputs, mut summary }: Sealed) {
         summary.orders = summary.orders.max(self.orders);
+        self.failure.iter_mut().for_each(|failure| failure.has_later_commit = true);
         (self.recorded_delivery, self.mark_at) = (self.outbox.delivered_through(), None);
         let commit = TaskCommit {
             term: self.term,

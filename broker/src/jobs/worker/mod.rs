@@ -50,7 +50,7 @@ pub use self::{
 use self::{
     host::Ending,
     io::{Purpose, Step},
-    lead::Lead,
+    lead::{HeldFailure, Lead},
 };
 use super::store::{Budget, Disk};
 use crate::{cluster::JobFailure, replica::View};
@@ -201,8 +201,8 @@ impl Worker {
         let is_caught_up = lead.catch_up(self.standby.cursor().index);
         let run = self.assignment.task.run;
         lead.orders = self.assignment.rank();
-        let is_wanted =
-            self.assignment.mode != Mode::Stop && self.failed_run != run && !lead.has_old_orders();
+        let has_failed = self.failed_run == run || lead.failure.is_some();
+        let is_wanted = self.assignment.mode != Mode::Stop && !has_failed && !lead.has_old_orders();
         let mut ending = None;
         if let Some(store) = self.standby.store_mut() {
             let work = || {
@@ -230,10 +230,9 @@ impl Worker {
         };
         lead.host = None;
         match ending {
-            Ending::Failed(failure) => {
-                self.failed_run = run;
-                self.report(failure.message.clone());
-                step.requests.push(Request::Fail(run, failure));
+            Ending::Failed(cause) => {
+                lead.failure = Some(HeldFailure { run, cause, has_later_commit: false });
+                step.next.by(Next::Now);
                 Ok(())
             }
             Ending::Spoiled(error) => {
@@ -277,7 +276,17 @@ impl Worker {
     ) {
         let Some(lead) = self.lead.as_mut().filter(|lead| lead.owner == ticket.owner) else { return };
         match (ticket.purpose, outcome) {
-            (Purpose::Commit, Ok(appended)) => lead.handle_committed(appended),
+            (Purpose::Commit, Ok(appended)) => {
+                lead.handle_committed(appended);
+                let confirmed = lead.failure.take_if(|failure| failure.has_later_commit);
+                if let Some(HeldFailure { run, cause, .. }) = confirmed
+                    && run == self.assignment.task.run
+                {
+                    self.failed_run = run;
+                    self.report(cause.message.clone());
+                    self.requests.push(Request::Fail(run, cause));
+                }
+            }
             (Purpose::Commit, Err(error)) => {
                 if error.code().may_have_happened() {
                     self.spent_term = lead.term;
