@@ -79,6 +79,12 @@ class Kafka:
         self.admin = AdminClient({"bootstrap.servers": self.brokers, **QUIET})
         until("both of Kafka's brokers are up", lambda: self.live_brokers() == 2, self.nodes.values())
 
+    def stop_second(self):
+        """Kafka names any live broker to clients as its controller, and an admin client keeps waiting for that one."""
+        self.nodes[2].stop()
+        until("Kafka has one broker", lambda: self.live_brokers() == 1, [self.nodes[1]])
+        self.admin = AdminClient({"bootstrap.servers": self.brokers.split(",")[0], **QUIET})
+
     def live_brokers(self):
         try:
             return len(self.admin.list_topics(timeout=1).brokers)

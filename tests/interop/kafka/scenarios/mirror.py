@@ -64,7 +64,7 @@ def follow_through_faults(world, kafka, command):
     cluster.kill_each_in_turn(copies.count, 50, [mirror, feeder])
     leaders = {it.leader for it in kafka.admin.list_topics("live", PATIENCE).topics["live"].partitions.values()}
     same("the leaders before one stops", leaders, {1, 2})
-    kafka.nodes[2].stop()
+    kafka.stop_second()
     sent = len(feeder.stop())
     until("the copy has caught up", lambda: copies.count() >= sent, [mirror])
     same("the live values", sorted(int(it.value()) for it in copies.messages), list(range(sent)))
