@@ -4,5 +4,5 @@ CREATE TABLE auction (id BIGINT PRIMARY KEY, seller BIGINT, category BIGINT) WIT
 
 CREATE TABLE {name} AS
   SELECT p.name, p.city, p.state, a.id
-  FROM auction a JOIN person p ON a.seller = p.id
-  WHERE a.category = 10 AND p.state IN ('or', 'id', 'ca');
+  FROM (SELECT id, seller FROM auction WHERE category = 10) a
+  JOIN (SELECT * FROM person WHERE state IN ('or', 'id', 'ca')) p ON a.seller = p.id;

@@ -65,7 +65,9 @@ impl<T, U: Message + Default> Decoder for Codec<T, U> {
 /// a hundred. So the size of a message alone does not bound its memory.
 const MAX_DECODING_STEPS: usize = 4 << 20;
 
-fn decode_bounded<U: Message + Default>(bytes: impl Buf) -> Result<U, String> {
+/// Decodes a message, unless that would take too much memory.
+#[doc(hidden)]
+pub fn decode_bounded<U: Message + Default>(bytes: impl Buf) -> Result<U, String> {
     let mut counted = Counted { bytes, steps: 0 };
     let decoded = U::decode(&mut counted);
     if counted.steps > MAX_DECODING_STEPS {

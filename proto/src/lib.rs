@@ -9,7 +9,7 @@ mod codec;
 mod error;
 mod secrets;
 
-pub use codec::Codec;
+pub use codec::{Codec, decode_bounded};
 
 /// Version 1 of the API.
 #[allow(missing_docs, clippy::all, reason = "generated code")]

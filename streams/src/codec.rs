@@ -33,12 +33,17 @@ pub(crate) fn put_ordered(out: &mut Vec<u8>, value: i64) {
 
 /// Writes the start of a [`put_terminated`] key: it is a prefix of every key that starts with `bytes`.
 pub(crate) fn put_escaped(out: &mut Vec<u8>, bytes: &[u8]) {
-    let mut parts = bytes.split(|&byte| byte == 0);
-    out.extend_from_slice(parts.next().unwrap_or_default());
-    for part in parts {
-        out.extend_from_slice(&[0, 0xff]);
-        out.extend_from_slice(part);
+    if !bytes.contains(&0) {
+        return out.extend_from_slice(bytes);
     }
+    // Numbers are mostly zeros, so this has no branch for each byte.
+    let mut end = out.len();
+    out.resize(end + 2 * bytes.len(), 0xff);
+    for &byte in bytes {
+        out[end] = byte;
+        end += 1 + usize::from(byte == 0);
+    }
+    out.truncate(end);
 }
 
 /// Writes a key so that more can follow it, and keys still sort as their bytes do.
@@ -112,14 +117,15 @@ impl<'a> Reader<'a> {
     }
 
     pub fn terminated(&mut self) -> Result<Vec<u8>, Malformed> {
-        let mut key = Vec::new();
+        let mut key = Vec::with_capacity(self.0.len());
         loop {
-            let zero = self.0.iter().position(|&byte| byte == 0).ok_or(Malformed)?;
-            key.extend_from_slice(self.take(zero)?);
-            match self.take(2)? {
-                [0, 0] => return Ok(key),
-                [0, 0xff] => key.push(0),
-                _ => return Err(Malformed),
+            match self.byte()? {
+                0 => match self.byte()? {
+                    0 => return Ok(key),
+                    0xff => key.push(0),
+                    _ => return Err(Malformed),
+                },
+                byte => key.push(byte),
             }
         }
     }

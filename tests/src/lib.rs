@@ -4,6 +4,7 @@
 
 mod authority;
 mod cluster;
+mod every_state;
 mod flights;
 mod ledger;
 mod topologies;

@@ -22,6 +22,7 @@ pub fn app() -> App {
         .topology("pair", pair)
         .topology("enrich", enrich)
         .topology("foreign", foreign)
+        .topology("every-state", crate::every_state::every_state)
         .topology("flight-windows", crate::flights::windows)
         .topology("flight-joins", crate::flights::joins)
 }

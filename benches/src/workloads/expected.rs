@@ -20,15 +20,13 @@ pub struct Expected {
     is_table: bool,
     /// Whether rows are the values' columns, rather than the bytes of keys and values.
     is_json: bool,
-    /// Rows with this `date_time` or a later one are not compared.
-    horizon: Option<i64>,
 }
 
 impl Expected {
     fn new(rows: impl Iterator<Item = Vec<u8>>, is_table: bool, is_json: bool) -> Self {
         let mut rows: Vec<_> = rows.collect();
         rows.sort_unstable();
-        Self { rows, is_table, is_json, horizon: None }
+        Self { rows, is_table, is_json }
     }
 
     /// Exactly these records, in any order.
@@ -52,10 +50,6 @@ impl Expected {
 
     pub fn json_table(rows: impl IntoIterator<Item = Value>) -> Self {
         Self { is_table: true, ..Self::json_stream(rows) }
-    }
-
-    pub fn before(self, horizon: i64) -> Self {
-        Self { horizon: Some(horizon), ..self }
     }
 
     pub fn check(&self, output: impl Iterator<Item = io::Result<Record>>) -> Result<()> {
@@ -110,10 +104,7 @@ impl Expected {
                     *time = text.parse::<jiff::Timestamp>()?.as_millisecond().into();
                 }
             }
-            let time = columns.get("date_time").and_then(Value::as_i64);
-            if self.horizon.zip(time).is_none_or(|(horizon, time)| time < horizon) {
-                rows.push(json_row(&columns));
-            }
+            rows.push(json_row(&columns));
         }
         Ok(())
     }
@@ -175,13 +166,6 @@ mod tests {
         assert!(!passes(&expected, &[("", r#"{"price":9.081,"date_time":1500}"#)]));
         assert!(!passes(&expected, &[("", r#"{"price":9.08,"date_time":1501}"#)]));
         assert!(!passes(&expected, &[("", r#"{"price":9.08}"#)]));
-    }
-
-    #[test]
-    fn only_rows_from_the_horizon_on_are_passed_over() {
-        let expected = Expected::json_stream([json!({ "date_time": 1 })]).before(3);
-        assert!(passes(&expected, &[("", r#"[{"date_time":1},{"date_time":3}]"#)]));
-        assert!(!passes(&expected, &[("", r#"[{"date_time":1},{"date_time":2}]"#)]));
     }
 
     #[test]

@@ -36,7 +36,7 @@ pub fn workload(query: u8, shape: &Shape) -> Result<Workload> {
         3 => ("q3", include_str!("../../sql/q3.sql"), events.local_items()),
         4 => ("q4", include_str!("../../sql/q4.sql"), events.average_closing_prices()),
         5 => ("q5", include_str!("../../sql/q5.sql"), events.hot_items()),
-        7 => ("q7", include_str!("../../sql/q7.sql"), events.highest_bids(shape.partitions)),
+        7 => ("q7", include_str!("../../sql/q7.sql"), events.highest_bids()),
         8 => ("q8", include_str!("../../sql/q8.sql"), events.new_sellers()),
         _ => return Err(format!("Nexmark's q{query} is not written").into()),
     };
@@ -161,13 +161,10 @@ impl Events {
         ))
     }
 
-    /// Only windows that every partition has passed are closed, and so have a result.
-    fn highest_bids(&self, partitions: u32) -> Expected {
-        let horizon = window_start(self.bids[self.bids.len().saturating_sub(partitions as usize)].date_time);
-        let closed = || self.bids.iter().filter(|bid| bid.date_time < horizon);
-        let highest = maxima(closed().map(|bid| (window_start(bid.date_time), bid.price)));
-        let winners = closed().filter(|bid| bid.price == highest[&window_start(bid.date_time)]);
-        Expected::json_stream(winners.map(|bid| bid_row(bid, bid.price))).before(horizon as i64)
+    fn highest_bids(&self) -> Expected {
+        let highest = maxima(self.bids.iter().map(|bid| (window_start(bid.date_time), bid.price)));
+        let winners = self.bids.iter().filter(|bid| bid.price == highest[&window_start(bid.date_time)]);
+        Expected::json_table(winners.map(|bid| bid_row(bid, bid.price)))
     }
 
     fn new_sellers(&self) -> Expected {

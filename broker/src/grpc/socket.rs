@@ -78,7 +78,10 @@ pub(super) fn listen(
     let limits = || (port != Port::Peers).then(|| Limits::new(node.config.transport.max_calls));
     let (for_users, for_strangers) = (limits(), limits());
     let routes = routes.prepare();
-    let service = tower::service_fn(move |request: Request<Body>| {
+    let service = tower::service_fn(move |mut request: Request<Body>| {
+        if port == Port::Peers {
+            crate::peer::set_body_aside(&mut request);
+        }
         let limits = if is_open(request.uri().path()) { &for_strangers } else { &for_users };
         let answer = call(routes.clone(), limits.clone(), request);
         async { Ok::<_, Infallible>(answer.await.unwrap_or_else(|error| Status::from(error).into_http())) }

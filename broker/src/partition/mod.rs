@@ -2,6 +2,7 @@
 //! thread; everything else is a message to the Raft thread that owns the replica.
 
 mod gate;
+mod queue;
 mod read;
 mod shard;
 

@@ -10,19 +10,19 @@ use std::{
     sync::{
         Arc,
         atomic::{AtomicU32, AtomicU64, Ordering},
+        mpsc::{self, Receiver, RecvTimeoutError, Sender},
     },
     thread::JoinHandle,
     time::{Duration, Instant},
 };
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use foldhash::HashMap;
 use logmill_proto::v1::Error;
 use logmill_storage::SyncJob;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
 
-use super::Partition;
+use super::{Partition, queue::Giver};
 use crate::{
     error::blocking,
     ids::{NodeId, PartitionId, ReplicaId},
@@ -133,8 +133,7 @@ impl Slot {
 impl Shards {
     pub fn new() -> (Self, Unstarted) {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let (inputs, receivers): (Vec<_>, _) =
-            (0..(cores / 2).clamp(1, 8)).map(|_| crossbeam_channel::unbounded()).unzip();
+        let (inputs, receivers): (Vec<_>, _) = (0..(cores / 2).clamp(1, 8)).map(|_| mpsc::channel()).unzip();
         let ticked_at = inputs.iter().map(|_| Mutex::new(Instant::now())).collect();
         let (openings, quiet_replicas, traffic) = Default::default();
         (Self { inputs, openings, quiet_replicas, ticked_at, traffic }, Unstarted(receivers))
@@ -213,7 +212,7 @@ impl Shards {
 impl Unstarted {
     /// Starts the Raft and sync threads. The sync threads end after the Raft threads.
     pub fn start(self, node: &Arc<NodeState>) -> std::io::Result<Vec<JoinHandle<()>>> {
-        let (syncs, sync_jobs) = crossbeam_channel::unbounded::<(SlotAddress, SyncJob)>();
+        let syncs = Arc::new(Giver::<(SlotAddress, SyncJob)>::new());
         let named = |name: &str| std::thread::Builder::new().name(name.to_owned());
         let mut threads = Vec::new();
         for (position, inputs) in self.0.into_iter().enumerate() {
@@ -224,7 +223,7 @@ impl Unstarted {
                     .run(position, &inputs);
             })?);
         }
-        for jobs in std::iter::repeat_n(sync_jobs, SYNC_THREADS) {
+        for jobs in std::iter::repeat_with(|| syncs.taker()).take(SYNC_THREADS) {
             let node = node.clone();
             threads.push(named("sync").spawn(move || {
                 for (address, job) in jobs {
@@ -242,7 +241,7 @@ impl Unstarted {
 struct Shard {
     node: Arc<NodeState>,
     /// Holds at most one job per replica.
-    syncs: Sender<(SlotAddress, SyncJob)>,
+    syncs: Arc<Giver<(SlotAddress, SyncJob)>>,
     slots: HashMap<ReplicaId, Box<Slot>>,
     dirty: Vec<ReplicaId>,
     down: BTreeSet<NodeId>,
@@ -252,7 +251,7 @@ impl Shard {
     fn run(mut self, position: usize, inputs: &Receiver<Input>) {
         let mut next_tick = Instant::now() + TICK;
         loop {
-            let first = match inputs.recv_deadline(next_tick) {
+            let first = match inputs.recv_timeout(next_tick.saturating_duration_since(Instant::now())) {
                 Err(RecvTimeoutError::Disconnected) => return,
                 received => received.ok(),
             };
@@ -364,7 +363,7 @@ impl Shard {
                 }
             }
             Action::Reply(reply, result) => drop(reply.answer.send(result)),
-            Action::Sync(job) => drop(self.syncs.send((address.clone(), job))),
+            Action::Sync(job) => self.syncs.give((address.clone(), job)),
             Action::Claim(claim) => self.node.presence.set_own_claim(partition, address.replica, claim),
             Action::Stop(failure) => {
                 self.node.metrics.replica_failures.inc();
@@ -415,7 +414,7 @@ impl Partition {
             receiving: Default::default(),
             traffic: Default::default(),
             gate: Default::default(),
-            slot: SlotAddress { shard: crossbeam_channel::unbounded().0, replica: ReplicaId(0), opening: 0 },
+            slot: SlotAddress { shard: mpsc::channel().0, replica: ReplicaId(0), opening: 0 },
             view: watch::channel(replica.view()).1,
             reader: replica.reader(),
             state: replica.state().clone(),

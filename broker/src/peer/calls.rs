@@ -65,6 +65,14 @@ impl NodeState {
         node: NodeId,
         call: impl Future<Output = Result<tonic::Response<T>, tonic::Status>>,
     ) -> Result<T, Error> {
+        self.unless_down(node, async { Ok(call.await?.into_inner()) }).await
+    }
+
+    pub(super) async fn unless_down<T>(
+        &self,
+        node: NodeId,
+        call: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
         let down = async {
             loop {
                 tokio::time::sleep(LIVENESS_POLL).await;
@@ -77,7 +85,7 @@ impl NodeState {
             }
         };
         tokio::select! {
-            answer = call => Ok(answer?.into_inner()),
+            answer = call => answer,
             error = down => Err(error),
         }
     }

@@ -18,6 +18,8 @@ use tokio_util::sync::CancellationToken;
 use tonic::transport::{Channel, Endpoint};
 
 use super::{
+    deliveries::Courier,
+    frames,
     presence::REPORT_EVERY,
     proto::{Envelope, Opening, peer_client::PeerClient},
     protocol, wire,
@@ -34,17 +36,24 @@ const MAX_QUEUED_BYTES: usize = 128 << 20;
 /// Catching up uses only this much of a queue, and leaves the rest to new entries.
 const CATCH_UP_BYTES: usize = 16 << 20;
 /// Small envelopes stay in the processor's cache on their way through.
-const ENVELOPE_BYTES: usize = 512 << 10;
+pub(super) const ENVELOPE_BYTES: usize = 512 << 10;
 const RECONNECT_PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
 pub(crate) struct Links(RwLock<BTreeMap<NodeId, Arc<Link>>>);
 
-struct Link {
+pub(super) struct Link {
     address: String,
     control: Arc<Lane>,
     bulk: Arc<Lane>,
-    closed: CancellationToken,
+    pub courier: Courier,
+    pub closed: CancellationToken,
+}
+
+impl Link {
+    pub fn bulk_channel(&self) -> Channel {
+        self.bulk.channel.clone()
+    }
 }
 
 struct Lane {
@@ -134,8 +143,12 @@ impl NodeState {
 
     /// A channel to another node's peer listener.
     pub fn channel(&self, node: NodeId) -> Result<Channel, Error> {
-        let channel = self.links.0.read().get(&node).map(|link| link.bulk.channel.clone());
-        channel.ok_or_else(|| unavailable(format!("node {node} has no known address yet; retry")))
+        self.link(node).map(|link| link.bulk_channel())
+    }
+
+    pub(super) fn link(&self, node: NodeId) -> Result<Arc<Link>, Error> {
+        let link = self.links.0.read().get(&node).cloned();
+        link.ok_or_else(|| unavailable(format!("node {node} has no known address yet; retry")))
     }
 
     pub(crate) fn peer_client(&self, node: NodeId) -> Result<PeerClient<Channel>, Error> {
@@ -165,9 +178,16 @@ impl NodeState {
             ));
             self.spawn(async { run.await.unwrap_or(()) });
         }
-        if let Some(old) =
-            links.insert(node, Arc::new(Link { address: address.to_owned(), control, bulk, closed }))
-        {
+        if let Some(old) = links.insert(
+            node,
+            Arc::new(Link {
+                address: address.to_owned(),
+                control,
+                bulk,
+                courier: Courier::default(),
+                closed,
+            }),
+        ) {
             old.closed.cancel();
         }
     }
@@ -196,7 +216,7 @@ async fn run_lane(
         let ended = attempt.clone().drop_guard();
         let envelopes =
             envelopes(node.clone(), to, lane.clone(), opening).take_until(attempt.cancelled_owned());
-        let outcome = PeerClient::new(lane.channel.clone()).link(envelopes).await;
+        let outcome = frames::sending(lane.channel.clone(), envelopes).link(stream::empty()).await;
         drop(ended);
         if let Err(error) = outcome.map_err(Error::from)
             && !error.code().is_retriable()

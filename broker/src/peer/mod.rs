@@ -2,6 +2,8 @@
 //! heartbeats, acknowledgements and reports, and a bulk lane for entries, snapshots and calls.
 
 mod calls;
+mod deliveries;
+mod frames;
 mod links;
 mod presence;
 mod service;
@@ -12,6 +14,7 @@ mod wire;
 
 pub(crate) use self::{
     calls::hello,
+    frames::set_body_aside,
     links::{Links, endpoint},
     presence::{Presence, watch_peers},
     service::PeerService,

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use futures_util::stream::BoxStream;
 use logmill_proto::v1::{Error, ErrorCode};
 use prost::Message as _;
 use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{
-    check_protocol,
+    check_protocol, deliveries,
+    frames::Incoming,
     proto::{self, Done, peer_server::Peer},
     protocol,
     snapshot::receive_snapshot,
@@ -38,6 +40,8 @@ impl Drop for Linked<'_> {
 
 #[tonic::async_trait]
 impl Peer for PeerService {
+    type DeliverStream = BoxStream<'static, Result<proto::Outcomes, Status>>;
+
     async fn hello(&self, _: Request<proto::HelloRequest>) -> Answer<proto::HelloResponse> {
         let identity = self.0.identity.get();
         Ok(Response::new(proto::HelloResponse {
@@ -69,7 +73,7 @@ impl Peer for PeerService {
     }
 
     async fn link(&self, request: Request<Streaming<proto::Envelope>>) -> Answer<Done> {
-        let (node, mut envelopes) = (&self.0, request.into_inner());
+        let (node, mut envelopes) = (&self.0, Incoming::of(&request));
         let mut next = envelopes.message().await?;
         let opening = next
             .as_mut()
@@ -114,6 +118,10 @@ impl Peer for PeerService {
             None => partition.confirm().await?,
         };
         Ok(Response::new(proto::ProposeResponse { index: appended.index, base_offset: appended.base_offset }))
+    }
+
+    async fn deliver(&self, request: Request<Streaming<proto::Deliveries>>) -> Answer<Self::DeliverStream> {
+        Ok(Response::new(deliveries::serve(self.0.clone(), Incoming::of(&request))))
     }
 
     async fn compact(&self, request: Request<proto::CompactRequest>) -> Answer<Done> {

@@ -136,7 +136,7 @@ pub(crate) fn write_text(out: &mut String, value: &Value, ty: &Type) {
     let _ = match value {
         Value::Null => out.write_str("NULL"),
         Value::Boolean(truth) => write!(out, "{truth}"),
-        Value::Int(number) => write!(out, "{number}"),
+        Value::Int(number) => out.write_str(itoa::Buffer::new().format(*number)),
         Value::Double(number) => write!(out, "{:?}", number.0),
         Value::Decimal(number) => write!(out, "{number}"),
         Value::Text(_) | Value::Json(_) => out.write_str(value.as_str()),

@@ -5,7 +5,7 @@ use crate::{
     cast,
     expr::{Comparison, Expr, Op},
     plan::{Method, Plan, Step, Window},
-    ranking::SortKey,
+    ranking::{Numbering, SortKey},
     time::Interval,
     types::{Column, Type},
     value::Value,
@@ -134,10 +134,11 @@ pub(crate) fn line(plan: &Plan) -> String {
             )
         }
         Step::Rank { partition, order, limit } => {
-            let first = limit.map_or_else(String::new, |limit| format!(", keeping {limit}"));
+            let ties = if order.numbering == Numbering::Rank { " with ties" } else { "" };
+            let first = limit.map_or_else(String::new, |limit| format!(", keeping {limit}{ties}"));
             format!(
                 "sort by {} within [{}]{first}",
-                list(order.iter().map(|key| sort_key(key, input)), ", "),
+                list(order.keys.iter().map(|key| sort_key(key, input)), ", "),
                 all(partition)
             )
         }

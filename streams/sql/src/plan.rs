@@ -7,7 +7,7 @@ use crate::{
     catalog::{Kind, Relation},
     error::Place,
     expr::{Expr, Op},
-    ranking::SortKey,
+    ranking::{Numbering, Order},
     types::{Column, Type},
 };
 
@@ -52,7 +52,7 @@ pub(crate) enum Step {
     /// The input's columns, then the row's number in its partition.
     Rank {
         partition: Vec<Expr>,
-        order: Vec<SortKey>,
+        order: Order,
         limit: Option<u64>,
     },
     Limit {
@@ -233,6 +233,7 @@ impl Plan {
                     (width.saturating_sub(2)..).take(window.as_ref().map_or(0, Window::bounds_in_key));
                 columns((0..keys.len()).chain(bounds).collect())
             }
+            Step::Rank { order: Order { numbering: Numbering::Rank, .. }, .. } => None,
             Step::Rank { partition, limit: Some(1), .. } => Some(partition.clone()),
             Step::Rank { partition, .. } => {
                 Some(partition.iter().cloned().chain([self.column(width - 1)]).collect())

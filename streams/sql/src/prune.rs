@@ -41,7 +41,7 @@ fn narrow(plan: &mut Plan, mut wanted: Vec<bool>) -> Vec<bool> {
             [narrow(&mut inputs[0], wanted[..input_width].to_vec()), vec![true]].concat()
         }
         Step::Rank { partition, order, .. } => {
-            let exprs = partition.iter_mut().chain(order.iter_mut().map(|key| &mut key.expr)).collect();
+            let exprs = partition.iter_mut().chain(order.keys.iter_mut().map(|key| &mut key.expr)).collect();
             [narrow_for(&mut inputs[0], wanted[..input_width].to_vec(), exprs), vec![true]].concat()
         }
         Step::Aggregate { keys, calls, .. } => {

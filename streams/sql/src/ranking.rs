@@ -1,4 +1,4 @@
-//! Keeping rows in order, for `row_number()` and `ORDER BY`.
+//! Keeping rows in order, for `row_number()`, `rank()` and `ORDER BY`.
 
 use std::{cmp::Ordering, rc::Rc};
 
@@ -18,27 +18,68 @@ pub(crate) struct SortKey {
     pub nulls_first: bool,
 }
 
+/// What rows get that are equal in all that they are sorted by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Numbering {
+    /// Each its own number.
+    RowNumber,
+    /// All the number of the first.
+    Rank,
+}
+
+impl Numbering {
+    pub fn named(function: &str) -> Option<Self> {
+        [Self::RowNumber, Self::Rank].into_iter().find(|numbering| numbering.name() == function)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::RowNumber => "row_number",
+            Self::Rank => "rank",
+        }
+    }
+}
+
 /// An order of rows. It compares *entries*: the values to sort by, then the row, whose values break ties.
-#[derive(Clone, Debug)]
-pub(crate) struct Order(pub Vec<SortKey>);
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Order {
+    pub keys: Vec<SortKey>,
+    pub numbering: Numbering,
+}
 
 impl Order {
     pub fn entry(&self, row: &[Value]) -> Result<Values, RowError> {
         let mut scales = Scales::default();
-        self.0
+        self.keys
             .iter()
             .map(|key| scales.weighed(key.expr.eval(row)?))
             .chain(row.iter().cloned().map(Ok))
             .collect()
     }
 
-    /// The row of the entry at this place, and then its number.
-    pub fn numbered(&self, index: usize, entry: &[Value]) -> Row {
-        Row(entry[self.0.len()..].iter().cloned().chain([Value::Int(index as i64 + 1)]).collect())
+    /// The rows of sorted entries, each followed by its number, up to the number `last`.
+    pub fn numbered<'a>(
+        &self,
+        entries: impl Iterator<Item = &'a Values>,
+        last: usize,
+    ) -> impl Iterator<Item = Row> {
+        let mut before = None::<(&Values, usize)>;
+        entries.zip(1..).map_while(move |(entry, place)| {
+            let number =
+                before.filter(|(other, _)| self.are_tied(other, entry)).map_or(place, |(_, number)| number);
+            before = Some((entry, number));
+            let values = entry[self.keys.len()..].iter().cloned();
+            (number <= last).then(|| Row(values.chain([Value::Int(number as i64)]).collect()))
+        })
+    }
+
+    /// Whether two entries get the same number.
+    pub fn are_tied(&self, a: &[Value], b: &[Value]) -> bool {
+        self.numbering == Numbering::Rank && a[..self.keys.len()] == b[..self.keys.len()]
     }
 
     pub fn compare(&self, a: &[Value], b: &[Value]) -> Ordering {
-        let by_key = self.0.iter().zip(a.iter().zip(b)).map(|(key, (a, b))| {
+        let by_key = self.keys.iter().zip(a.iter().zip(b)).map(|(key, (a, b))| {
             let reversed = if a.is_null() || b.is_null() { key.nulls_first } else { key.descending };
             if reversed { b.cmp(a) } else { a.cmp(b) }
         });
@@ -68,15 +109,24 @@ impl Ranked {
         before.min(self.runs.len().saturating_sub(1))
     }
 
-    /// Adds an entry, and keeps the first `keep`.
+    /// Adds an entry, and keeps those whose numbers are at most `keep`.
     pub fn insert(&mut self, order: &Order, entry: &[Value], keep: usize) {
-        if self.count >= keep {
-            if self.entries().next_back().is_none_or(|last| order.compare(last, entry).is_le()) {
-                return;
-            }
-            let last = self.runs.len() - 1;
-            self.remove_at(last, self.runs[last].len() - 1);
+        let is_behind = |last: &Values| order.compare(last, entry).is_le() && !order.are_tied(last, entry);
+        if self.count >= keep && self.entries().next_back().is_none_or(is_behind) {
+            return;
         }
+        self.add(order, entry);
+        // All that are past the limit have the same number.
+        let ends = (self.count > keep).then(|| self.entries().nth(keep - 1).zip(self.entries().next_back()));
+        if ends.flatten().is_some_and(|(kept, last)| !order.are_tied(kept, last)) {
+            while self.count > keep {
+                let last = self.runs.len() - 1;
+                self.remove_at(last, self.runs[last].len() - 1);
+            }
+        }
+    }
+
+    fn add(&mut self, order: &Order, entry: &[Value]) {
         let index = self.run_of(order, entry);
         if self.runs.is_empty() {
             self.runs.push(Rc::default());

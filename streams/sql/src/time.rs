@@ -46,10 +46,30 @@ pub(crate) fn parse_timestamp(text: &str) -> Option<i64> {
 }
 
 pub(crate) fn write_timestamp(out: &mut impl fmt::Write, millis: i64) -> fmt::Result {
-    match millis.rem_euclid(SECOND) {
-        0 => write!(out, "{}Z", civil(millis)),
-        _ => write!(out, "{:.3}Z", civil(millis)),
+    let (time, mut text) = (civil(millis), *b"0000-00-00T00:00:00.000");
+    if !(FIRST..=LAST).contains(&millis) {
+        return write!(out, "{time:.*}Z", if time.millisecond() == 0 { 0 } else { 3 });
     }
+    // Nearly every row has a time, and this takes a fraction of what the general printer does.
+    let [month, day, hour, minute, second] =
+        [time.month(), time.day(), time.hour(), time.minute(), time.second()].map(i16::from);
+    let parts = [
+        (0..4, time.year()),
+        (5..7, month),
+        (8..10, day),
+        (11..13, hour),
+        (14..16, minute),
+        (17..19, second),
+    ];
+    for (digits, mut number) in parts.into_iter().chain([(20..23, time.millisecond())]) {
+        for digit in text[digits].iter_mut().rev() {
+            *digit += (number % 10) as u8;
+            number /= 10;
+        }
+    }
+    let length = if time.millisecond() == 0 { 19 } else { 23 };
+    out.write_str(str::from_utf8(&text[..length]).unwrap_or_default())?;
+    out.write_char('Z')
 }
 
 /// A length of time. Months are kept apart, because they differ in length.
@@ -157,5 +177,19 @@ impl fmt::Display for Interval {
             gap = " ";
         }
         if gap.is_empty() { formatter.write_str("0 seconds") } else { Ok(()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn timestamps_are_written_as_jiff_writes_them() {
+        for millis in (FIRST - DAY..LAST).step_by(31_234_567_250).chain([FIRST, -1, 0, LAST]) {
+            let (mut text, digits) = (String::new(), if millis % SECOND == 0 { 0 } else { 3 });
+            write_timestamp(&mut text, millis).unwrap();
+            assert_eq!(text, format!("{:.digits$}Z", civil(millis)));
+        }
     }
 }

@@ -83,6 +83,21 @@ impl Agenda {
         Ok(stored.into_iter().chain(self.fresh.keys().next().copied()).min())
     }
 
+    /// The time of the latest stored item. A store is only read forwards, so this bisects.
+    pub fn last_stored_time(&mut self, cx: &mut Cx<'_>) -> Done<Option<i64>> {
+        let Some(mut last) = self.first_stored(cx)? else { return Ok(None) };
+        let mut limit = i64::MAX;
+        while last < limit {
+            let (middle, mut from) = ((last + 1).midpoint(limit), vec![CHUNK_TAG]);
+            codec::put_ordered(&mut from, middle);
+            match cx.first_key(self.store, &from, None)? {
+                Some(key) => last = Reader(&key[1..]).ordered()?,
+                None => limit = middle - 1,
+            }
+        }
+        Ok(Some(last))
+    }
+
     /// Whether an item has this time or an earlier one.
     pub fn is_due(&mut self, cx: &mut Cx<'_>, through: i64) -> Done<bool> {
         Ok(self.next_time(cx)?.is_some_and(|time| time <= through))

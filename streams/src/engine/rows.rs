@@ -96,6 +96,12 @@ impl<K: Key, V: Value> Rows<K, V> {
         }
     }
 
+    /// The place of a key's slot, if it has one now.
+    #[inline]
+    pub fn cached(&self, key: &K) -> Option<usize> {
+        self.slots.get_index_of(key)
+    }
+
     /// A key's slot.
     #[inline]
     pub fn get(&mut self, cx: &mut Cx<'_>, key: &K) -> Done<&Slot<V>> {

@@ -221,6 +221,17 @@ impl<K: Key, V: Value> StoredTable<K, V> {
         Ok(())
     }
 
+    /// As [`forget`](Self::forget), without reading a row that is not in the cache.
+    pub fn forget_stored(&mut self, cx: &mut Cx<'_>, stored_key: &[u8]) -> Done {
+        let mut rows = self.rows.borrow_mut();
+        let Some(slot) = rows.cached(&(rows.layout.read)(stored_key)?) else {
+            return Ok(cx.host.delete(rows.store, stored_key)?);
+        };
+        let exists = rows.peek(slot).value.is_some();
+        drop(rows);
+        if exists { self.forget(cx, slot) } else { Ok(()) }
+    }
+
     /// Sends on a change of the operator's own making, and applies the error policy to it.
     pub fn send(&mut self, cx: &mut Cx<'_>, meta: &Meta<'_>, slot: usize, old: Option<V>) -> Done {
         let rows = self.rows.borrow();

@@ -164,25 +164,32 @@ pub const RESTORE: &[Tuning] = &[
 pub const DEFAULT_JOB_LATENCY: &[Tuning] =
     &[Tuning { name: "Streams' defaults", parts: &[EXACTLY_ONCE, PROMPT] }];
 
+/// A commit sends what lingers, so lingering saves requests and delays nothing. Without that, or with a commit
+/// every 10 ms, two cores fall behind.
 const STREAMS_PROMPT: &str = "
-    streams.poll.ms=1 streams.producer.linger.ms=0 streams.commit.interval.ms=10
-    streams.consumer.fetch.max.wait.ms=50";
+    producer.linger.ms=2 streams.poll.ms=1 streams.producer.linger.ms=100 streams.consumer.fetch.max.wait.ms=50";
 
 pub const TUNED_JOB_LATENCY: &[Tuning] = &[
-    Tuning { name: "commit 10 ms", parts: &[EXACTLY_ONCE, PROMPT, QUICK_RETRIES, STREAMS_PROMPT] },
-    // A commit sends what lingers, so lingering saves requests and delays nothing.
     Tuning {
-        name: "commit 10 ms, linger until it",
-        parts: &[EXACTLY_ONCE, PROMPT, QUICK_RETRIES, STREAMS_PROMPT, "streams.producer.linger.ms=100"],
+        name: "commit 50 ms",
+        parts: &[EXACTLY_ONCE, PROMPT, QUICK_RETRIES, STREAMS_PROMPT, "streams.commit.interval.ms=50"],
     },
     Tuning {
-        name: "commit 30 ms, linger 5 ms, a thread for each core",
+        name: "commit 25 ms",
+        parts: &[EXACTLY_ONCE, PROMPT, QUICK_RETRIES, STREAMS_PROMPT, "streams.commit.interval.ms=25"],
+    },
+    Tuning {
+        name: "commit 10 ms",
+        parts: &[EXACTLY_ONCE, PROMPT, QUICK_RETRIES, STREAMS_PROMPT, "streams.commit.interval.ms=10"],
+    },
+    Tuning {
+        name: "commit 50 ms, a thread for each core",
         parts: &[
             EXACTLY_ONCE,
             PROMPT,
             QUICK_RETRIES,
             STREAMS_PROMPT,
-            "streams.commit.interval.ms=30 streams.producer.linger.ms=5 streams.num.stream.threads=CORES",
+            "streams.commit.interval.ms=50 streams.num.stream.threads=CORES",
         ],
     },
 ];

@@ -37,8 +37,10 @@ pub(super) struct Running {
     pub nudge: watch::Sender<()>,
     budget: Budget,
     database: Arc<Database>,
-    /// A checkpoint copies its rows' handles and sorts them, so only a few run at once.
+    /// A checkpoint copies its rows and sorts them, so only a few run at once.
     checkpoints: Semaphore,
+    /// Each leader that is restoring its store holds a clone.
+    restoring_leaders: Arc<()>,
 }
 
 impl Running {
@@ -54,6 +56,7 @@ impl Running {
             budget: Budget::new(row_bytes as usize),
             database: Database::new(config.data_dir.join("state"), disk_cache_bytes),
             checkpoints: Semaphore::new(2),
+            restoring_leaders: Arc::default(),
         }
     }
 

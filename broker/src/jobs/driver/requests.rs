@@ -52,7 +52,7 @@ impl Errands {
                     Err(full) => self.ask(async { Err(full) }, answer),
                     // Queued here and now, so that deliveries keep their order.
                     Ok(Ok(local)) => self.ask(local.propose(proposal), answer),
-                    Ok(Err(_)) => self.ask(async move { node.propose_at_leader(to, proposal).await }, answer),
+                    Ok(Err(_)) => self.ask(node.deliver(to, proposal), answer),
                 }
             }
             Request::Read(ticket, partition, from) => {

@@ -33,6 +33,9 @@ use crate::{
 
 /// How long a busy worker keeps its lane before the others have a turn.
 const TURN: Duration = Duration::from_millis(4);
+/// How long a standby that has yet to catch up rests between turns, while a task on this node waits for its
+/// store. It is only slowed, because that task may need it to free memory.
+const STANDBY_REST: Duration = Duration::from_millis(50);
 const QUEUED_QUESTIONS: usize = 256;
 
 /// Tried after each turn, until it says that it is done.
@@ -134,7 +137,8 @@ impl Launch {
         // An earlier worker may have left the replica ready, and this one has yet to load its store.
         changelog.set_ready(false);
         drop(starting);
-        let mut look_around = true;
+        let (mut look_around, mut has_caught_up, mut _restoring) = (true, false, None);
+        let restoring_leaders = &node.jobs.running.restoring_leaders;
         while let Some(working) = self.tenure.work() {
             // Questions are taken first, so that each sees the orders that were given before it was asked.
             questions.extend(std::iter::from_fn(|| self.questions.try_recv().ok()));
@@ -159,7 +163,14 @@ impl Launch {
             publish(worker, &mut self.handle.figures.lock());
             drop(working);
 
+            has_caught_up |= is_current && next != Next::Now && view.leader.is_some();
+            let is_restoring = !has_caught_up && next == Next::Now && !worker.is_running();
+            _restoring = (is_restoring && view.leading).then(|| restoring_leaders.clone());
             let wait = match next {
+                Next::Now if is_restoring && !view.leading && Arc::strong_count(restoring_leaders) > 1 => {
+                    tokio::time::sleep(STANDBY_REST).await;
+                    continue;
+                }
                 Next::Now => {
                     tokio::task::yield_now().await;
                     continue;

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use fjall::Slice;
-
 use super::{
-    KeyRange, Position, StoreId,
+    Field, KeyRange, Position, StoreId,
     budget::{Budget, Share},
-    disk::{Disk, DiskError, DiskRows},
+    disk::{Disk, DiskError},
+    heap::Heap,
     layout, merge,
-    rows::{Layer, Row},
+    rows::{Key, Layer},
 };
 
 /// A restart replays at most about this much of the changelog, or as much as the store holds if that is more.
@@ -42,7 +41,7 @@ pub struct Store {
 /// Writes a store's recent rows to its disk. It takes long, so it runs on another thread.
 pub struct Checkpoint {
     disk: Arc<dyn Disk>,
-    rows: Vec<(StoreId, Row)>,
+    rows: Vec<(StoreId, Heap)>,
     position: Position,
 }
 
@@ -81,7 +80,7 @@ impl Store {
         for id in layout::store_ids(&*self.disk)? {
             for (count, row) in layout::range(&*self.disk, id, KeyRange::ALL).enumerate() {
                 let (key, value) = row?;
-                self.memory.rows(id).set(&key, Some(&value), CLEAN);
+                self.memory.rows(id).set(Key::new(&key), Some(&value), CLEAN);
                 if count % 1024 == 0 && self.account().should_spill() {
                     self.evict();
                     return Ok(());
@@ -102,8 +101,9 @@ impl Store {
             let rows = self.memory.rows(id);
             for row in layout::range(&*self.disk, id, KeyRange::ALL) {
                 let (key, value) = row?;
-                if rows.get(&key).is_none() {
-                    rows.set(&key, Some(&value), CLEAN);
+                let key = Key::new(&key);
+                if rows.get(key).is_none() {
+                    rows.set(key, Some(&value), CLEAN);
                 }
             }
         }
@@ -144,9 +144,9 @@ impl Store {
     pub fn apply(&mut self, id: StoreId, key: &[u8], value: Option<&[u8]>) {
         self.bytes_since_checkpoint += key.len() + value.map_or(0, <[u8]>::len) + size_of::<u64>();
         if value.is_none() && !self.on_disk {
-            self.memory.rows(id).remove(key);
+            self.memory.rows(id).remove(Key::new(key));
         } else {
-            self.memory.rows(id).set(key, value, self.generation);
+            self.memory.rows(id).set(Key::new(key), value, self.generation);
         }
     }
 
@@ -157,12 +157,21 @@ impl Store {
     }
 
     /// The value of a key.
-    pub fn get(&self, id: StoreId, key: &[u8]) -> Result<Option<Slice>, DiskError> {
+    pub fn get(&self, id: StoreId, key: &[u8]) -> Result<Option<Field<'_>>, DiskError> {
+        self.find(id, Key::new(key))
+    }
+
+    pub(super) fn find(&self, id: StoreId, key: Key<'_>) -> Result<Option<Field<'_>>, DiskError> {
         match self.memory.get(id, key) {
-            Some(row) => Ok(row.value().cloned()),
+            Some(row) => Ok(row.value.map(Field::Memory)),
             None if self.is_resident(id) => Ok(None),
-            None => layout::get(&*self.disk, id, key),
+            None => Ok(layout::get(&*self.disk, id, key.bytes)?.map(Field::Disk)),
         }
+    }
+
+    /// Whether memory alone shows that a key has no value.
+    pub(super) fn surely_lacks(&self, id: StoreId, key: Key<'_>) -> bool {
+        self.memory.get(id, key).map_or(self.is_resident(id), |row| row.value.is_none())
     }
 
     /// One store's rows in a range.
@@ -170,12 +179,10 @@ impl Store {
         &'a mut self,
         id: StoreId,
         range: KeyRange<'a>,
-    ) -> impl Iterator<Item = Result<(Slice, Slice), DiskError>> + 'a {
-        let below: DiskRows<'a> = if self.is_resident(id) {
-            Box::new(std::iter::empty())
-        } else {
-            layout::range(&*self.disk, id, range)
-        };
+    ) -> impl Iterator<Item = Result<(Field<'a>, Field<'a>), DiskError>> + 'a {
+        let below = (!self.is_resident(id)).then(|| layout::range(&*self.disk, id, range));
+        let below = below.into_iter().flatten();
+        let below = below.map(|row| row.map(|(key, value)| (Field::Disk(key), Field::Disk(value))));
         merge(self.memory.rows(id).range(range), below, range.reverse)
     }
 
@@ -195,7 +202,7 @@ impl Store {
         if self.checkpointing || !(replay_is_long || self.share.should_spill()) {
             return None;
         }
-        let rows = self.memory.written_since(self.unsaved).map(|(id, row)| (id, row.clone())).collect();
+        let rows = self.memory.copy_since(self.unsaved);
         (self.checkpointing, self.on_disk, self.bytes_since_checkpoint) = (true, true, 0);
         self.generation += 1;
         Some(Checkpoint { disk: self.disk.clone(), rows, position: self.position })
@@ -214,7 +221,7 @@ impl Store {
         let unsaved = self.unsaved;
         self.memory
             .stores()
-            .for_each(|(_, rows)| rows.retain(|row| row.generation >= unsaved || row.value().is_some()));
+            .for_each(|(_, rows)| rows.retain(|row| row.generation >= unsaved || row.value.is_some()));
         self.account();
     }
 
@@ -222,7 +229,6 @@ impl Store {
         self.resident = false;
         for (_, rows) in self.memory.stores().filter(|(id, _)| !self.pinned.contains(id)) {
             rows.retain(|row| row.generation >= self.unsaved);
-            rows.shrink_to(0);
         }
         self.account();
     }

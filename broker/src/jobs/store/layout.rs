@@ -14,7 +14,7 @@ use fjall::Slice;
 use super::{
     KeyRange, Position, StoreId,
     disk::{Disk, DiskError, DiskRows, MAX_DISK_KEY_BYTES},
-    rows::Row,
+    heap::{Heap, Place},
 };
 
 const VERSION: u8 = 1;
@@ -107,18 +107,35 @@ pub fn store_ids(disk: &dyn Disk) -> Result<Vec<StoreId>, DiskError> {
     Ok(ids)
 }
 
+/// The places of a heap's rows, in the order of their keys.
+fn sorted(heap: &Heap) -> impl Iterator<Item = Place> {
+    // Sorting by the first eight bytes that can differ seldom has to fetch a row.
+    let keys = || heap.rows().map(|(_, row)| row.key);
+    let shared = keys().reduce(|a, b| &a[..a.iter().zip(b).take_while(|(a, b)| a == b).count()]);
+    let skipped = shared.map_or(0, <[u8]>::len);
+    let lead = |key: &[u8]| {
+        let mut lead = [0; 8];
+        lead.iter_mut().zip(&key[skipped..]).for_each(|(to, from)| *to = *from);
+        u64::from_be_bytes(lead)
+    };
+    let mut places: Vec<_> = heap.rows().map(|(place, row)| (lead(row.key), place)).collect();
+    places.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| heap.get(a.1).key.cmp(heap.get(b.1).key)));
+    places.into_iter().map(|(_, place)| place)
+}
+
 /// Writes rows and the position that they bring the disk to, atomically.
-pub fn write(disk: &dyn Disk, mut rows: Vec<(StoreId, Row)>, position: Position) -> Result<(), DiskError> {
-    rows.sort_unstable_by(|(id, row), (other_id, other)| (id, &row.key).cmp(&(other_id, &other.key)));
+pub fn write(disk: &dyn Disk, mut stores: Vec<(StoreId, Heap)>, position: Position) -> Result<(), DiskError> {
+    stores.sort_unstable_by_key(|(id, _)| *id);
     let mut buckets = BTreeMap::<Vec<u8>, Bucket>::new();
-    for (id, row) in rows.iter().filter(|(_, row)| row.key.len() >= BUCKET_KEY_BYTES) {
-        let key = disk_key(*id, &row.key);
+    let rows = stores.iter().flat_map(|(id, heap)| heap.rows().map(|(_, row)| (*id, row)));
+    for (id, row) in rows.filter(|(_, row)| row.key.len() >= BUCKET_KEY_BYTES) {
+        let key = disk_key(id, row.key);
         if !buckets.contains_key(&key) {
             buckets.insert(key.clone(), decode_bucket(&disk.get(&key)?.unwrap_or_default())?);
         }
         let (bucket, rest) = (buckets.entry(key).or_default(), &row.key[BUCKET_KEY_BYTES..]);
-        match row.value() {
-            Some(value) => bucket.insert(Slice::new(rest), value.clone()),
+        match row.value {
+            Some(value) => bucket.insert(Slice::new(rest), Slice::new(value)),
             None => bucket.remove(rest),
         };
     }
@@ -127,10 +144,11 @@ pub fn write(disk: &dyn Disk, mut rows: Vec<(StoreId, Row)>, position: Position)
     encoded.put_u64(position.index);
     encoded.put_i64(position.offset);
     encoded.put_i64(position.harmless_tombstone);
-    let changes = rows.into_iter().filter_map(|(id, row)| {
-        let key = disk_key(id, &row.key);
+    let rows = stores.iter().flat_map(|(id, heap)| sorted(heap).map(|place| (*id, heap.get(place))));
+    let changes = rows.filter_map(|(id, row)| {
+        let key = disk_key(id, row.key);
         let value = match row.key.len() {
-            ..BUCKET_KEY_BYTES => row.value().cloned(),
+            ..BUCKET_KEY_BYTES => row.value.map(Slice::new),
             // The first row of a bucket stands for all of them.
             _ => encode_bucket(&buckets.remove(&key)?),
         };

@@ -10,6 +10,7 @@
 mod budget;
 mod committed;
 mod disk;
+mod heap;
 mod layout;
 #[cfg(any(test, feature = "sim"))]
 mod memory_disk;
@@ -18,19 +19,22 @@ mod rows;
 #[cfg(test)]
 mod tests;
 
-use std::{cmp::Ordering, ops::Bound};
+use std::{
+    cmp::Ordering,
+    ops::{Bound, Deref},
+};
 
 pub use budget::Budget;
 pub use committed::{Checkpoint, Store};
 pub use disk::{Disk, DiskError, DiskRows};
 use fjall::Slice;
+use heap::Row;
 #[cfg(feature = "sim")]
 pub use layout::read_bucket;
 use logmill_streams::runtime::StoreId;
 #[cfg(any(test, feature = "sim"))]
 pub use memory_disk::MemoryDisk;
 pub use overlay::Overlay;
-use rows::Row;
 
 use crate::planted::{self, Bug};
 
@@ -89,20 +93,40 @@ impl<'a> KeyRange<'a> {
     }
 }
 
+/// A key or a value that was read.
+pub enum Field<'a> {
+    /// Lent by the rows in memory.
+    Memory(&'a [u8]),
+    /// From the disk.
+    Disk(Slice),
+}
+
+impl Deref for Field<'_> {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Memory(bytes) => bytes,
+            Self::Disk(bytes) => bytes,
+        }
+    }
+}
+
 /// Lays rows over others that come in the same order, leaving out what they delete.
 fn merge<'a>(
-    above: impl Iterator<Item = &'a Row>,
-    below: impl Iterator<Item = Result<(Slice, Slice), DiskError>>,
+    above: impl Iterator<Item = Row<'a>>,
+    below: impl Iterator<Item = Result<(Field<'a>, Field<'a>), DiskError>>,
     reverse: bool,
-) -> impl Iterator<Item = Result<(Slice, Slice), DiskError>> {
+) -> impl Iterator<Item = Result<(Field<'a>, Field<'a>), DiskError>> {
     let (mut above, mut below) = (above.peekable(), below.peekable());
     std::iter::from_fn(move || {
         loop {
             let order = match (above.peek(), below.peek()) {
                 (None, _) | (_, Some(Err(_))) => Ordering::Greater,
                 (Some(_), None) => Ordering::Less,
-                (Some(row), Some(Ok((key, _)))) if reverse => key.cmp(&row.key),
-                (Some(row), Some(Ok((key, _)))) => row.key.cmp(key),
+                (Some(row), Some(Ok((key, _)))) if reverse => (**key).cmp(row.key),
+                (Some(row), Some(Ok((key, _)))) => row.key.cmp(&**key),
             };
             match order {
                 Ordering::Greater => return below.next(),
@@ -110,8 +134,8 @@ fn merge<'a>(
                 Ordering::Less => {}
             }
             let row = above.next()?;
-            if let Some(value) = row.value() {
-                return Some(Ok((row.key.clone(), value.clone())));
+            if let Some(value) = row.value {
+                return Some(Ok((Field::Memory(row.key), Field::Memory(value))));
             }
         }
     })

@@ -1,29 +1,33 @@
 //! A task's own writes, until the committed store has them.
 
-use fjall::Slice;
-
 use super::{
-    KeyRange, Store, StoreId,
+    Field, KeyRange, Store, StoreId,
     disk::DiskError,
+    heap::Row,
     merge,
-    rows::{Layer, Row},
+    rows::{Key, Layer},
 };
 
 /// The writes of the commit in flight and of the one being gathered. Reads see them over the committed rows.
 #[derive(Default)]
 pub struct Overlay {
-    memory: Layer,
-    /// Marks the writes since the last seal. There are only ever two generations, so it may wrap.
-    generation: u32,
+    open: Layer,
+    sealed: Layer,
     changed: bool,
 }
 
 impl Overlay {
     /// The value of a key.
-    pub fn get(&self, below: &Store, id: StoreId, key: &[u8]) -> Result<Option<Slice>, DiskError> {
-        match self.memory.get(id, key) {
-            Some(row) => Ok(row.value().cloned()),
-            None => below.get(id, key),
+    pub fn get<'a>(
+        &'a self,
+        below: &'a Store,
+        id: StoreId,
+        key: &[u8],
+    ) -> Result<Option<Field<'a>>, DiskError> {
+        let key = Key::new(key);
+        match self.open.get(id, key).or_else(|| self.sealed.get(id, key)) {
+            Some(row) => Ok(row.value.map(Field::Memory)),
+            None => below.find(id, key),
         }
     }
 
@@ -33,13 +37,25 @@ impl Overlay {
         below: &'a mut Store,
         id: StoreId,
         range: KeyRange<'a>,
-    ) -> impl Iterator<Item = Result<(Slice, Slice), DiskError>> + 'a {
-        merge(self.memory.rows(id).range(range), below.range(id, range), range.reverse)
+    ) -> impl Iterator<Item = Result<(Field<'a>, Field<'a>), DiskError>> + 'a {
+        let below = merge(self.sealed.rows(id).range(range), below.range(id, range), range.reverse);
+        merge(self.open.rows(id).range(range), below, range.reverse)
     }
 
     /// Sets a key's value, or deletes the key.
     pub fn set(&mut self, id: StoreId, key: &[u8], value: Option<&[u8]>) {
-        self.memory.rows(id).set(key, value, self.generation);
+        self.open.rows(id).set(Key::new(key), value, 0);
+        self.changed = true;
+    }
+
+    /// Deletes a key. A row that comes and goes within one commit never reaches the changelog.
+    pub fn delete(&mut self, below: &Store, id: StoreId, key: &[u8]) {
+        let (key, open) = (Key::new(key), self.open.rows(id));
+        if open.get(key).is_some() && self.sealed.get(id, key).is_none() && below.surely_lacks(id, key) {
+            open.remove(key);
+        } else {
+            open.set(key, None, 0);
+        }
         self.changed = true;
     }
 
@@ -48,15 +64,15 @@ impl Overlay {
         self.changed
     }
 
-    /// Gives the changes since the last seal, in no order. They stay readable until [`Self::release`].
-    pub fn seal(&mut self) -> impl Iterator<Item = (StoreId, &Row)> {
-        let sealed = self.generation;
-        (self.generation, self.changed) = (sealed.wrapping_add(1), false);
-        self.memory.written_since(0).filter(move |(_, row)| row.generation == sealed)
+    /// Gives the changes since the last seal, which must have been released. They stay readable until
+    /// [`Self::release`].
+    pub fn seal(&mut self) -> impl Iterator<Item = (StoreId, Row<'_>)> {
+        (self.sealed, self.changed) = (std::mem::take(&mut self.open), false);
+        self.sealed.iter()
     }
 
     /// Forgets the sealed changes, now that the committed store has them.
     pub fn release(&mut self) {
-        self.memory.stores().for_each(|(_, rows)| rows.retain(|row| row.generation == self.generation));
+        self.sealed = Layer::default();
     }
 }

@@ -39,7 +39,7 @@ fn check_against_model(seed: u64, steps: usize, budget: usize, open: impl Fn() -
                 model.insert((id, key), value);
             }
             35..50 => {
-                overlay.set(id, &key, None);
+                overlay.delete(&store, id, &key);
                 model.remove(&(id, key));
             }
             50..70 => {
@@ -66,8 +66,7 @@ fn check_against_model(seed: u64, steps: usize, budget: usize, open: impl Fn() -
             }
             80..92 => {
                 let sealed = overlay.seal();
-                changelog
-                    .extend(sealed.map(|(id, row)| (id, row.key.to_vec(), row.value().map(|v| v.to_vec()))));
+                changelog.extend(sealed.map(|(id, row)| (id, row.key.to_vec(), row.value.map(Vec::from))));
                 (committed, in_flight) = (model.clone(), true);
             }
             92..99 => match checkpoint.take() {
@@ -136,7 +135,23 @@ fn a_cleared_store_stays_empty_after_a_restart() {
     store.clear().unwrap();
     drop(store);
     let store = open();
-    assert_eq!((store.position(), store.get(StoreId(0), b"a").unwrap()), (Position::START, None));
+    assert_eq!((store.position(), store.get(StoreId(0), b"a").unwrap().as_deref()), (Position::START, None));
+}
+
+#[test]
+fn only_a_row_that_was_never_sealed_goes_without_a_tombstone() {
+    let (mut store, id) = (Store::new(Arc::new(MemoryDisk::default()), &Budget::new(1 << 20)), StoreId(0));
+    replay(&mut store, &[(id, b"committed".to_vec(), Some(b"1".to_vec()))]);
+    let mut overlay = Overlay::default();
+    overlay.set(id, b"sealed", Some(b"1"));
+    assert_eq!(overlay.seal().count(), 1);
+    for key in [&b"committed"[..], b"sealed", b"new"] {
+        overlay.set(id, key, Some(b"2"));
+        overlay.delete(&store, id, key);
+    }
+    overlay.release();
+    let changes: Vec<_> = overlay.seal().map(|(_, row)| (row.key, row.value)).collect();
+    assert_eq!(changes, [(&b"committed"[..], None), (b"sealed", None)]);
 }
 
 #[test]

@@ -26,17 +26,13 @@ fn fail(failure: &mut Option<DiskError>, error: DiskError) -> StoreError {
 
 impl runtime::Store for Access<'_> {
     fn get(&mut self, store: StoreId, key: &[u8]) -> Result<Option<Bytes>, StoreError> {
-        let value = match self.spec.globals.iter().find(|(id, ..)| *id == store) {
-            Some(&(_, topic, _)) => {
-                let table =
-                    self.node.global(topic).ok_or_else(|| StoreError::new("a global table is not loaded"))?;
-                table.get(key).map_err(StoreError::new)?
-            }
-            None => self
-                .overlay
-                .get(self.committed, store, key)
-                .map_err(|error| fail(&mut self.failure, error))?,
-        };
+        if let Some(&(_, topic, _)) = self.spec.globals.iter().find(|(id, ..)| *id == store) {
+            let table =
+                self.node.global(topic).ok_or_else(|| StoreError::new("a global table is not loaded"))?;
+            return table.get(key).map_err(StoreError::new);
+        }
+        let value =
+            self.overlay.get(self.committed, store, key).map_err(|error| fail(&mut self.failure, error))?;
         Ok(value.map(|value| Bytes::copy_from_slice(&value)))
     }
 
@@ -71,7 +67,7 @@ impl runtime::Store for Access<'_> {
     }
 
     fn delete(&mut self, store: StoreId, key: &[u8]) -> Result<(), StoreError> {
-        self.overlay.set(store, key, None);
+        self.overlay.delete(self.committed, store, key);
         Ok(())
     }
 }

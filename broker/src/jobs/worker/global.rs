@@ -5,7 +5,7 @@ use std::sync::{
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use fjall::Slice;
+use bytes::Bytes;
 use logmill_proto::v1::Error;
 use logmill_record::partition_for_key;
 use logmill_streams::runtime::StoreId;
@@ -56,7 +56,7 @@ impl GlobalTable {
     }
 
     /// The value of a key.
-    pub fn get(&self, key: &[u8]) -> Result<Option<Slice>, DiskError> {
+    pub fn get(&self, key: &[u8]) -> Result<Option<Bytes>, DiskError> {
         let home = partition_for_key(key, self.0.len() as u32);
         let others = self.0.iter().filter(|part| part.index != home && part.has_strays.load(Relaxed));
         for part in std::iter::once(&self.0[home as usize]).chain(others) {
@@ -69,11 +69,12 @@ impl GlobalTable {
 }
 
 impl GlobalPart {
-    fn get(&self, key: &[u8]) -> Result<Option<Slice>, DiskError> {
+    fn get(&self, key: &[u8]) -> Result<Option<Bytes>, DiskError> {
         let standby = self.standby.read();
         let store = standby.store().filter(|_| self.complete.load(Relaxed));
         let found =
             store.ok_or_else(|| DiskError("a global table is being rebuilt".into()))?.get(GLOBAL_ROWS, key);
+        let found = found.map(|value| value.map(|value| Bytes::copy_from_slice(&value)));
         drop(standby);
         found.inspect_err(|error| self.standby.write().spoil(error))
     }
@@ -84,8 +85,8 @@ impl GlobalPart {
         if standby.store().is_none() {
             self.complete.store(false, Relaxed);
             standby.repair()?;
-            match standby.store().map(|store| store.get(STRAY_FLAG, &[])) {
-                Some(Ok(flag)) => self.has_strays.store(flag.is_some(), Relaxed),
+            match standby.store().map(|store| store.get(STRAY_FLAG, &[]).map(|flag| flag.is_some())) {
+                Some(Ok(flag)) => self.has_strays.store(flag, Relaxed),
                 Some(Err(error)) => standby.spoil(&error),
                 None => {}
             }

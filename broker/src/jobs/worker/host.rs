@@ -173,7 +173,7 @@ impl Host {
                 Delivery { sequence: summary.next_sequence(to), note: output.note, batch: output.batch },
             ));
         }
-        let changes = self.overlay.seal().map(|(id, row)| (id, &*row.key, row.value().map(|value| &**value)));
+        let changes = self.overlay.seal().map(|(id, row)| (id, row.key, row.value));
         Ok(Sealed { changes: write_changes(changes, step.now.wall), outputs, summary })
     }
 

@@ -49,8 +49,8 @@ impl Binder<'_> {
             (written.null_treatment.is_some(), "IGNORE NULLS or RESPECT NULLS"),
             (written.parameters != ast::FunctionArguments::None, "a second list of arguments"),
         ])?;
-        if written.over.is_some() || name == "row_number" {
-            return self.row_number(name, written, list, at);
+        if written.over.is_some() || crate::ranking::Numbering::named(name).is_some() {
+            return self.ranking(name, written, list, at);
         }
         if AGGREGATES.contains(&name) {
             return self.aggregate(name, written, list, at);

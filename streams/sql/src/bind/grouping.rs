@@ -1,4 +1,4 @@
-//! Aggregates, `GROUP BY` and `row_number()`.
+//! Aggregates, `GROUP BY`, `row_number()` and `rank()`.
 
 use sqlparser::ast;
 
@@ -14,7 +14,7 @@ use crate::{
     aggregate::{Aggregate, AggregateCall},
     error::Place,
     expr::{Expr, Op},
-    ranking::SortKey,
+    ranking::{Numbering, Order, SortKey},
     types::Type,
     value::Value,
 };
@@ -34,7 +34,7 @@ pub(super) struct Collected {
 #[derive(Debug, PartialEq)]
 pub(super) struct Ranking {
     pub partition: Vec<Expr>,
-    pub order: Vec<SortKey>,
+    pub order: Order,
 }
 
 pub(super) fn sort_key(written: &ast::OrderByExpr, expr: Expr) -> Bound<SortKey> {
@@ -145,19 +145,17 @@ impl Binder<'_> {
         Ok(if paired { Expr::new(Op::Field(1), vec![result], value_type) } else { result })
     }
 
-    pub(super) fn row_number(
+    pub(super) fn ranking(
         &mut self,
         name: &str,
         written: &ast::Function,
         list: &ast::FunctionArgumentList,
         at: Place,
     ) -> Bound<Expr> {
+        let numbering = Numbering::named(name).ok_or_else(|| {
+            at.error(format!("{name} with OVER is not supported; only row_number() and rank() take OVER"))
+        })?;
         let spec = match &written.over {
-            _ if name != "row_number" => {
-                return Err(
-                    at.error(format!("{name} with OVER is not supported; only row_number() takes OVER"))
-                );
-            }
             Some(ast::WindowType::WindowSpec(spec))
                 if spec.window_name.is_none()
                     && spec.window_frame.is_none()
@@ -167,7 +165,7 @@ impl Binder<'_> {
             {
                 spec
             }
-            _ => return Err(at.error("write row_number() OVER ([PARTITION BY ...] ORDER BY ...)")),
+            _ => return Err(at.error(format!("write {name}() OVER ([PARTITION BY ...] ORDER BY ...)"))),
         };
         let partition = self.all(&spec.partition_by)?;
         let order = spec
@@ -179,14 +177,13 @@ impl Binder<'_> {
             .iter()
             .chain(order.iter().map(|key| &key.expr))
             .any(|expr| expr.contains(&|op| *op == Op::Rank));
-        let ranking = Ranking { partition, order };
+        let ranking = Ranking { partition, order: Order { keys: order, numbering } };
         let clause = self.clause;
         let collected = self.collected.as_mut().filter(|_| clause != "HAVING");
-        let collected =
-            collected.ok_or_else(|| at.error(format!("row_number is not allowed in {clause}")))?;
+        let collected = collected.ok_or_else(|| at.error(format!("{name} is not allowed in {clause}")))?;
         at.refuse(&[(
             nested || collected.ranking.as_ref().is_some_and(|other| *other != ranking),
-            "a second row_number() in one SELECT",
+            "a second row_number() or rank() in one SELECT",
         )])?;
         collected.ranking = Some(ranking);
         Ok(Expr::new(Op::Rank, Vec::new(), Type::BigInt))

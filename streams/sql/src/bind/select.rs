@@ -17,7 +17,7 @@ use crate::{
     expr::{Comparison, Expr, Op},
     limits::{MAX_COLUMNS, MAX_DEPTH, MAX_STEPS},
     plan::{Plan, Step},
-    ranking::SortKey,
+    ranking::{Numbering, Order, SortKey},
     types::{Column, Type, same_name},
     value::Value,
 };
@@ -168,7 +168,7 @@ impl Planner<'_> {
         if !keys.is_empty() || !calls.is_empty() || having.is_some() {
             let keys: Vec<_> = keys.into_iter().filter(|key| !key.uses_window()).collect();
             let ranked = ranking.iter_mut().flat_map(|Ranking { partition, order }| {
-                partition.iter_mut().chain(order.iter_mut().map(|key| &mut key.expr))
+                partition.iter_mut().chain(order.keys.iter_mut().map(|key| &mut key.expr))
             });
             let items = named.iter_mut().map(|(_, expr)| expr).zip(places);
             let conditions = having.iter_mut().chain(&mut qualify).map(|(expr, at)| (expr, *at));
@@ -195,16 +195,12 @@ impl Planner<'_> {
             plan = Plan { step: Step::Aggregate { keys, calls, window }, inputs: vec![plan], columns, at };
         }
         if let Some((having, at)) = having {
-            at.refuse(&[(having.contains(&|op| *op == Op::Rank), "row_number in HAVING")])?;
+            at.refuse(&[(having.contains(&|op| *op == Op::Rank), "row_number() or rank() in HAVING")])?;
             plan = plan.filter(having);
         }
         if let Some(Ranking { partition, order }) = ranking {
-            let rank = plan.columns.len();
-            plan = plan.then(
-                Step::Rank { partition, order, limit: None },
-                Some(Column::new("row_number", Type::BigInt)),
-                at,
-            );
+            let (rank, column) = (plan.columns.len(), Column::new(order.numbering.name(), Type::BigInt));
+            plan = plan.then(Step::Rank { partition, order, limit: None }, Some(column), at);
             let exprs =
                 named.iter_mut().map(|(_, expr)| expr).chain(qualify.iter_mut().map(|(expr, _)| expr));
             exprs.for_each(|expr| {
@@ -413,6 +409,7 @@ fn sort_and_limit(
     }
     let (mut named, rank) = (plan.named_columns(), plan.columns.len());
     named.truncate(shown);
+    let order = Order { keys: order, numbering: Numbering::RowNumber };
     let step = Step::Rank { partition: Vec::new(), order, limit: take.map(|take| take + skip) };
     plan = plan.then(step, Some(Column::new("row_number", Type::BigInt)), at);
     if skip > 0 {

@@ -5,6 +5,7 @@ use std::{borrow::Cow, fmt, fmt::Write};
 use serde::de::{self, DeserializeSeed, Deserializer as _, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::json_scan::{plain_length, scan};
 use crate::{
     cast,
     error::{RowError, brief},
@@ -78,23 +79,30 @@ impl<'de, T, W: FnMut(&str) -> Option<T>, F: FnMut(T, &'de str)> Visitor<'de> fo
 
 /// Reads the `wanted` ones of these columns from an object, into their places in `row`. Of several fields
 /// that differ only in case, the one spelled like the column counts.
-pub(crate) fn read_object(
-    object: &str,
+pub(crate) fn read_object<'a>(
+    object: &'a str,
     columns: &[Column],
     wanted: &[usize],
     row: &mut [Value],
 ) -> Result<(), RowError> {
-    let mut texts = smallvec::SmallVec::<[(&str, bool); 16]>::from_elem(("null", false), wanted.len());
+    let nulls = || smallvec::SmallVec::<[(&str, bool); 16]>::from_elem(("null", false), wanted.len());
     let find = |name: &str| {
         let place = wanted.iter().position(|&index| same_name(&columns[index].name, name))?;
         Some((place, columns[wanted[place]].name == name))
     };
-    visit_fields(object, find, |(place, exact), text| {
+    let keep = |texts: &mut [(&'a str, bool)], (place, exact): (usize, bool), text| {
         if exact || !texts[place].1 {
             texts[place] = (text, exact);
         }
-    })?;
-    for (&index, (text, _)) in wanted.iter().zip(texts) {
+    };
+    let mut texts = nulls();
+    if scan(object, |name, text| find(name).into_iter().for_each(|found| keep(&mut texts, found, text)))
+        .is_none()
+    {
+        texts = nulls();
+        visit_fields(object, find, |found, text| keep(&mut texts, found, text))?;
+    }
+    for (&index, (text, _)) in wanted.iter().zip(&texts) {
         let Column { name, ty } = &columns[index];
         row[index] = read_value(text, ty).map_err(|error| error.within(name))?;
     }
@@ -107,6 +115,11 @@ pub(crate) fn elements(array: &str) -> Result<impl ExactSizeIterator<Item = &str
 
 /// Reads valid JSON as a type. A string may hold a number or a time, and anything can be read as text.
 pub(crate) fn read_value(json: &str, ty: &Type) -> Result<Value, RowError> {
+    if matches!(ty, Type::BigInt)
+        && let Ok(number) = json.parse()
+    {
+        return Ok(Value::Int(number));
+    }
     match (json.as_bytes().first(), ty) {
         (Some(b'n'), _) => Ok(Value::Null),
         (_, Type::Json) => Ok(Value::Json(compact(json).into())),
@@ -154,7 +167,7 @@ pub(crate) fn to_json(value: &Value, ty: &Type) -> Result<Value, RowError> {
 }
 
 pub(crate) fn write_string(out: &mut String, text: &str) {
-    if text.bytes().any(|byte| byte < b' ' || byte == b'"' || byte == b'\\') {
+    if plain_length(text.as_bytes()) < text.len() {
         let _ = write!(out, "{}", serde_json::Value::from(text));
     } else {
         out.push('"');

@@ -3,5 +3,6 @@
 pub(crate) mod binary;
 pub(crate) mod csv;
 pub(crate) mod json;
+mod json_scan;
 pub(crate) mod key;
 pub(crate) mod record;

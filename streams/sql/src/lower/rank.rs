@@ -14,7 +14,7 @@ use crate::{
     limits::MAX_RANK,
     pipeline::Rows,
     plan::{Plan, types_of},
-    ranking::{Order, Ranked, SortKey},
+    ranking::{Numbering, Order, Ranked},
     types::Type,
     value::Value,
 };
@@ -24,19 +24,22 @@ impl Lowering<'_> {
         &mut self,
         plan: &Plan,
         partition: &[Expr],
-        order: &[SortKey],
+        order: &Order,
         limit: Option<u64>,
     ) -> Result<Flow, SqlError> {
         let limit = limit.filter(|limit| (1..=MAX_RANK).contains(limit)).ok_or_else(|| {
-            plan.at.error(format!("in a job, ORDER BY needs LIMIT N, and row_number() a condition <= N, with N from 1 to {MAX_RANK}"))
+            plan.at.error(format!("in a job, ORDER BY needs LIMIT N, and row_number() or rank() a condition <= N, with N from 1 to {MAX_RANK}"))
         })? as usize;
         let input = &plan.inputs[0];
         let (retracts, types) = (input.kind() == Kind::Table, types_of(partition));
-        let entry = Vec::from_iter(order.iter().map(|key| key.expr.clone()).chain(input.all_columns()));
+        let entry = Vec::from_iter(order.keys.iter().map(|key| key.expr.clone()).chain(input.all_columns()));
         let members = self.members(input, partition, &entry)?;
-        let sorted: Vec<_> = order.iter().map(|key| crate::explain::sort_key(key, &input.columns)).collect();
+        let sorted: Vec<_> =
+            order.keys.iter().map(|key| crate::explain::sort_key(key, &input.columns)).collect();
+        let keeps_ties = order.numbering == Numbering::Rank;
         let holds = format!(
-            "{limit} of {} by {} for each [{}], over a {}",
+            "{limit}{} of {} by {} for each [{}], over a {}",
+            if keeps_ties { " with ties" } else { "" },
             listed(&input.columns),
             sorted.join(", "),
             crate::explain::typed(partition, &input.columns),
@@ -44,7 +47,7 @@ impl Lowering<'_> {
         );
         let name = self.store("top", holds);
 
-        let order = Order(order.to_vec());
+        let order = order.clone();
         let (adding, other) = (order.clone(), order.clone());
         // Any row of a table may rise into the first N when others go.
         let keep = if retracts { usize::MAX } else { limit };
@@ -61,19 +64,13 @@ impl Lowering<'_> {
             }),
         };
         let ranked = members.aggregate(self.aggregate_store(name, !retracts), aggregator);
-        if limit == 1 {
+        if limit == 1 && !keeps_ties {
             return Ok(Flow::Table(
-                ranked.filter_map(move |_, ranked| Some(order.numbered(0, ranked.entries().next()?))),
+                ranked.filter_map(move |_, ranked| order.numbered(ranked.entries(), 1).next()),
             ));
         }
-        let lists = ranked.map_values(move |ranked| -> Rows {
-            ranked
-                .entries()
-                .take(limit)
-                .enumerate()
-                .map(|(index, entry)| order.numbered(index, entry))
-                .collect()
-        });
+        let lists =
+            ranked.map_values(move |ranked| -> Rows { order.numbered(ranked.entries(), limit).collect() });
         let all = [&types[..], &[Type::BigInt]].concat();
         let rows = spread(&lists, move |key, index| {
             let mut values = read_key(key.bytes(), &types)?;

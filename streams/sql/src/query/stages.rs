@@ -11,7 +11,7 @@ use crate::{
     pairing::Pairing,
     pipeline::Pipeline,
     plan::{Join, Plan, Sides},
-    ranking::{Order, SortKey},
+    ranking::Order,
     types::Column,
     value::{Value, Values, weight},
 };
@@ -61,8 +61,8 @@ impl Stage {
         Self::Group { keys: keys.to_vec(), arguments: aggregation.arguments(), aggregation, groups }
     }
 
-    pub fn sort(partition: &[Expr], order: &[SortKey], limit: Option<u64>) -> Self {
-        let (order, keep) = (Order(order.to_vec()), limit.map_or(usize::MAX, |limit| limit as usize));
+    pub fn sort(partition: &[Expr], order: &Order, limit: Option<u64>) -> Self {
+        let (order, keep) = (order.clone(), limit.map_or(usize::MAX, |limit| limit as usize));
         Self::Sort { partition: partition.to_vec(), order, keep, entries: BTreeMap::new() }
     }
 
@@ -140,8 +140,7 @@ impl Stages {
             }
             Stage::Sort { order, keep, entries, .. } => entries.into_values().try_for_each(|mut entries| {
                 entries.sort_unstable_by(|a, b| order.compare(a, b));
-                let mut kept = entries.into_iter().take(keep).enumerate();
-                kept.try_for_each(|(place, entry)| send(order.numbered(place, &entry).0))
+                order.numbered(entries.iter(), keep).try_for_each(|row| send(row.0))
             }),
             Stage::Join { pairing, right, .. } if pairing.sides == Sides::Full => {
                 let mut unmatched = right.into_values().flatten().filter(|(_, matched)| !matched);
@@ -210,9 +209,15 @@ impl Sink<'_> {
                 });
                 self.hold(held, added + size(&entry))?;
                 entries.push(entry);
-                if entries.len() > keep.saturating_mul(2) {
-                    entries.select_nth_unstable_by(*keep, |a, b| order.compare(a, b));
-                    self.release(held, entries.drain(*keep..).map(|entry| size(&entry)).sum());
+                // Ties may keep the list long, and it must not then be gone through for each row.
+                if entries.len() > keep.saturating_mul(2) && entries.len() == entries.capacity() {
+                    let edge = entries
+                        .select_nth_unstable_by(keep.saturating_sub(1), |a, b| order.compare(a, b))
+                        .1
+                        .clone();
+                    let behind = entries.extract_if(*keep.., |entry| !order.are_tied(&edge, entry));
+                    self.release(held, behind.map(|entry| size(&entry)).sum());
+                    entries.reserve(entries.len());
                 }
             }
             Stage::Gather { key } => {

@@ -5,6 +5,9 @@ use logmill_streams::testing::TestDriver;
 
 use crate::harness::{Database, Dice};
 
+const SOURCES: &str = "CREATE TABLE a (k INT PRIMARY KEY, g INT, v INT);
+    CREATE TABLE b (k BIGINT PRIMARY KEY, g INT, v INT); CREATE STREAM s (k INT KEY, g INT, v INT);";
+
 /// A query with the columns `k`, `g` and `v`. With `keyed`, its key is `k`.
 fn table(dice: &mut Dice, depth: usize, keyed: bool) -> String {
     if depth == 0 {
@@ -59,6 +62,36 @@ fn change(database: &Database, dice: &mut Dice) {
 }
 
 #[test]
+fn a_rank_is_one_more_than_the_rows_that_are_ahead() {
+    for seed in 0..12 {
+        let (mut dice, source, last) =
+            (Dice(seed), ["a", "s"][seed as usize % 2], [1, 2, 5][seed as usize % 3]);
+        let mut database = Database::new(TestDriver::builder().partitions(2).chaos(seed).build());
+        let ranks = format!(
+            "SELECT * FROM (SELECT k, v, rank() OVER (ORDER BY v) AS place FROM {source}) WHERE place <= {last}"
+        );
+        let counted = format!(
+            "SELECT k, v, place FROM {source} JOIN (
+               SELECT w, count(o.k) + 1 AS place FROM (SELECT DISTINCT coalesce(v, 9) AS w FROM {source}) d
+               LEFT JOIN {source} o ON o.v < w GROUP BY w
+             ) p ON w = coalesce(v, 9) WHERE place <= {last}"
+        );
+        database.execute(&format!("{SOURCES} CREATE TABLE result AS {ranks}")).unwrap();
+        for round in 0..4 {
+            change(&database, &mut dice);
+            database.driver.run().unwrap();
+            let [kept, fresh, wanted] = ["SELECT * FROM result", &ranks, &counted].map(|sql| {
+                let mut lines = database.execute(sql).unwrap().lines();
+                lines.sort();
+                lines
+            });
+            assert!(!wanted.is_empty());
+            assert_eq!([kept, fresh], [wanted.clone(), wanted], "seed {seed}, round {round}");
+        }
+    }
+}
+
+#[test]
 fn jobs_agree_with_queries() {
     let mut compared = 0;
     // In 309 a join looks at a group that is gone again by the commit.
@@ -66,10 +99,7 @@ fn jobs_agree_with_queries() {
         let mut dice = Dice(seed);
         let mut database = Database::new(TestDriver::builder().partitions(2).chaos(seed).build());
         let query = format!("SELECT * FROM {}", table(&mut dice, 3, false));
-        let script = format!(
-            "CREATE TABLE a (k INT PRIMARY KEY, g INT, v INT); CREATE TABLE b (k BIGINT PRIMARY KEY, g INT, v INT);
-             CREATE STREAM s (k INT KEY, g INT, v INT); CREATE TABLE result AS {query}"
-        );
+        let script = format!("{SOURCES} CREATE TABLE result AS {query}");
         database.execute(&script).unwrap_or_else(|error| panic!("seed {seed}: {query}\n{error}"));
         for round in 0..3 {
             change(&database, &mut dice);

@@ -3,6 +3,7 @@
 pub(crate) mod foreign_key;
 mod global;
 mod lookup;
+mod recent;
 mod streams;
 pub(crate) mod subscriptions;
 mod tables;

@@ -8,9 +8,10 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::recent::Recent;
 use crate::codec::{self, Malformed, Reader};
 use crate::dsl::millis;
-use crate::engine::{Advanced, Agenda, Cx, Done, Meta, Next, Operator, items, key_bytes, put_field, stored};
+use crate::engine::{Advanced, Agenda, Cx, Done, Meta, Next, Operator, items, key_bytes, stored};
 use crate::graph::Node;
 use crate::operators::late::Late;
 use crate::runtime::{Clock, KeyCheck, StorePlan};
@@ -18,6 +19,8 @@ use crate::{Data, Grace, Key, Stream, Value};
 
 const LEFT: usize = 0;
 const RIGHT: usize = 1;
+/// Records that owe no result are removed in this many steps for the time that they are kept, and not each by itself.
+const REMOVAL_STEPS: i64 = 16;
 
 /// How near in time two records must be to be joined. Both bounds are included.
 ///
@@ -137,10 +140,14 @@ impl<K: Key, V: Value> Stream<K, V> {
         let (own, topics, join) =
             (name.to_owned(), window.grace.topics(), Arc::new(join) as Arc<Joiner<V, T, R>>);
         let node = Node::new(label, &[left, right], move |wiring| {
+            wiring.count_cache();
+            let span = window.before + window.after + window.grace.millis;
             let side = |part, reach: i64, outer| Side {
                 waiting: Agenda::new(wiring.side_store(&own, part)),
+                recent: None,
                 reach,
                 allowance: reach.max(0) + window.grace.millis,
+                removal_step: if outer { 1 } else { (span / REMOVAL_STEPS).max(1) },
                 outer,
             };
             let joined = StreamJoin::<K, V, T, R> {
@@ -151,6 +158,7 @@ impl<K: Key, V: Value> Stream<K, V> {
                 join: join.clone(),
                 next: wiring.next(),
                 clock: i64::MIN,
+                buffers: Default::default(),
             };
             let (on_left, flipped, join) = (wiring.schedule(joined), join.clone(), join.clone());
             let on_right = on_left.clone();
@@ -170,8 +178,11 @@ impl<K: Key, V: Value> Stream<K, V> {
 type Joiner<V, T, R> = dyn Fn(Option<&V>, Option<&T>) -> Option<R> + Send + Sync;
 
 struct Side {
-    /// The keys of its stored records, by timestamp.
+    /// The keys of its stored records, by their [removal times](Self::removal_time).
     waiting: Agenda,
+    /// Made when it is first needed.
+    recent: Option<Recent>,
+    removal_step: i64,
     /// How much later than one of its records a partner may be.
     reach: i64,
     /// How long after its timestamp a record's window is open.
@@ -181,6 +192,17 @@ struct Side {
 }
 
 impl Side {
+    /// A timestamp, rounded up.
+    fn removal_time(&self, timestamp: i64) -> i64 {
+        timestamp.saturating_add(timestamp.wrapping_neg().rem_euclid(self.removal_step))
+    }
+
+    fn recent(&mut self, cx: &mut Cx<'_>) -> Done<&mut Recent> {
+        // An earlier task's records are in the store by now, and this one has added none.
+        let inherited = if self.recent.is_none() { self.waiting.last_stored_time(cx)? } else { None };
+        Ok(self.recent.get_or_insert_with(|| Recent::new(inherited)))
+    }
+
     /// Whether a record of this side may still match one with this stamp.
     fn admits(&self, timestamp: i64, partner_stamp: i64) -> bool {
         !self.outer || partner_stamp <= timestamp.saturating_add(self.allowance)
@@ -195,6 +217,17 @@ struct StreamJoin<K, V, T, R> {
     join: Arc<Joiner<V, T, R>>,
     next: Next<K, R>,
     clock: i64,
+    buffers: [Vec<u8>; 3],
+}
+
+/// Ends a row's key.
+fn put_place(row_key: &mut Vec<u8>, timestamp: i64, serial: u64) {
+    codec::put_ordered(row_key, timestamp);
+    row_key.extend_from_slice(&serial.to_be_bytes());
+}
+
+fn timestamp_in(row_key: &[u8]) -> Result<i64, Malformed> {
+    Reader(row_key.last_chunk::<16>().ok_or(Malformed)?).ordered()
 }
 
 /// A stored record that a new one matches.
@@ -234,17 +267,24 @@ impl<K: Key, V: Value, T: Value, R: Data> StreamJoin<K, V, T, R> {
             return Ok(());
         }
 
-        let mut row_key = vec![(1 - side) as u8];
-        codec::put_terminated(&mut row_key, key_bytes(&key, &mut Vec::new())?);
-        let partners = self.partners::<P>(cx, meta, side, &row_key)?;
-        let mut row = vec![(!partners.is_empty()).into()];
+        let [mut row_key, mut row, mut scratch] = std::mem::take(&mut self.buffers);
+        row_key.clear();
+        row_key.push((1 - side) as u8);
+        codec::put_terminated(&mut row_key, key_bytes(&key, &mut scratch)?);
+        let (partners, key_end) = (self.partners::<P>(cx, meta, side, &mut row_key)?, row_key.len());
+        row.clear();
+        row.push((!partners.is_empty()).into());
         codec::put_signed(&mut row, meta.stamp);
-        put_field(&mut row, value)?;
+        codec::put_nullable(&mut row, value.encoded(&mut scratch)?);
+
+        let (own, room) = (&mut self.sides[side], cx.common.cache_bytes / 2);
+        let serial = own.waiting.serial(cx)?;
         row_key[0] = side as u8;
-        codec::put_ordered(&mut row_key, meta.timestamp);
-        row_key.extend_from_slice(&self.sides[side].waiting.serial(cx)?.to_be_bytes());
+        own.recent(cx)?.add(&row_key[..key_end], meta.timestamp, serial, room);
+        put_place(&mut row_key, meta.timestamp, serial);
         cx.host.put(self.store, &row_key, &row)?;
-        self.sides[side].waiting.add(cx, meta.timestamp, &row_key)?;
+        own.waiting.add(cx, own.removal_time(meta.timestamp), &row_key)?;
+        self.buffers = [row_key, row, scratch];
 
         for Partner { timestamp, stamp, value, marked } in partners {
             cx.work();
@@ -258,22 +298,20 @@ impl<K: Key, V: Value, T: Value, R: Data> StreamJoin<K, V, T, R> {
         Ok(())
     }
 
+    /// The partners among the rows whose keys start with `prefix`, which is left as it was.
     fn partners<P: Value>(
-        &self,
+        &mut self,
         cx: &mut Cx<'_>,
         meta: &Meta<'_>,
         side: usize,
-        prefix: &[u8],
+        prefix: &mut Vec<u8>,
     ) -> Done<Vec<Partner<P>>> {
-        let (own, other) = (&self.sides[side], &self.sides[1 - side]);
-        let [from, to] = [-other.reach, own.reach + 1].map(|offset| {
-            let mut bound = prefix.to_vec();
-            codec::put_ordered(&mut bound, meta.timestamp.saturating_add(offset));
-            bound
-        });
-        let mut partners = Vec::new();
-        cx.scan(self.store, &from, Some(&to), |row_key, row| {
-            let (timestamp, mut fields) = (Reader(&row_key[prefix.len()..]).ordered()?, Reader(row));
+        let offsets = [-self.sides[1 - side].reach, self.sides[side].reach + 1];
+        let [from, to] = offsets.map(|offset| meta.timestamp.saturating_add(offset));
+        let candidates = self.sides[1 - side].recent(cx)?.candidates(prefix, from..to);
+        let (own, other, mut partners) = (&self.sides[side], &self.sides[1 - side], Vec::new());
+        let mut consider = |row_key: &[u8], row: &[u8]| {
+            let (timestamp, mut fields) = (timestamp_in(row_key)?, Reader(row));
             let (matched, stamp) = (fields.byte()? != 0, fields.signed()?);
             if own.admits(meta.timestamp, stamp) && other.admits(timestamp, meta.stamp) {
                 let marked =
@@ -281,7 +319,22 @@ impl<K: Key, V: Value, T: Value, R: Data> StreamJoin<K, V, T, R> {
                 partners.push(Partner { timestamp, stamp, value: stored(fields.nullable()?)?, marked });
             }
             Ok(ControlFlow::Continue(()))
-        })?;
+        };
+        let Some(candidates) = candidates else {
+            let [from, to] = [from, to].map(|time| {
+                let mut bound = prefix.clone();
+                codec::put_ordered(&mut bound, time);
+                bound
+            });
+            cx.scan(self.store, &from, Some(&to), consider)?;
+            return Ok(partners);
+        };
+        let length = prefix.len();
+        for (timestamp, serial) in candidates {
+            put_place(prefix, timestamp, serial);
+            cx.host.get(self.store, prefix)?.map(|row| consider(prefix, &row)).transpose()?;
+            prefix.truncate(length);
+        }
         Ok(partners)
     }
 
@@ -292,8 +345,9 @@ impl<K: Key, V: Value, T: Value, R: Data> StreamJoin<K, V, T, R> {
     }
 
     /// Removes a record, and sends it on if it is owed that.
-    fn retire(&mut self, cx: &mut Cx<'_>, side: usize, timestamp: i64, row_key: &[u8]) -> Done {
+    fn retire(&mut self, cx: &mut Cx<'_>, side: usize, row_key: &[u8]) -> Done {
         if self.sides[side].outer {
+            let timestamp = timestamp_in(row_key)?;
             let row = cx.host.get(self.store, row_key)?.ok_or(Malformed)?;
             let mut fields = Reader(&row);
             if let (0, stamp, value) = (fields.byte()?, fields.signed()?, fields.nullable()?) {
@@ -327,9 +381,9 @@ impl<K: Key, V: Value, T: Value, R: Data> Operator for StreamJoin<K, V, T, R> {
                     .map(|time| (time, side));
             }
             let Some((_, side)) = due.into_iter().flatten().min() else { break };
-            let Some((timestamp, chunk)) = self.sides[side].waiting.pop(cx, through[side])? else { break };
+            let Some((_, chunk)) = self.sides[side].waiting.pop(cx, through[side])? else { break };
             for row_key in items(&chunk) {
-                self.retire(cx, side, timestamp, row_key?)?;
+                self.retire(cx, side, row_key?)?;
                 cx.work();
             }
         }
@@ -337,8 +391,11 @@ impl<K: Key, V: Value, T: Value, R: Data> Operator for StreamJoin<K, V, T, R> {
         for (side, through) in self.sides.iter_mut().zip(through) {
             advanced =
                 advanced.busy(side.waiting.is_due(cx, through)?).unflushed(side.waiting.settle(cx, flush)?);
+            let oldest = side.waiting.next_time(cx)?.unwrap_or(i64::MAX);
+            if let Some(recent) = &mut side.recent {
+                recent.forget_through(oldest.saturating_sub(side.removal_step));
+            }
             if side.outer {
-                let oldest = side.waiting.next_time(cx)?.unwrap_or(i64::MAX);
                 advanced =
                     advanced.no_later_than(oldest).no_later_than(clock.time.saturating_sub(side.allowance));
             }

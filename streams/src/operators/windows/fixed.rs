@@ -34,6 +34,21 @@ impl Grid {
             (next.start <= time).then_some(next)
         }))
     }
+
+    /// The windows that lie within a span from one window's start to another's end.
+    #[inline]
+    fn windows_within(&self, span: Window) -> impl Iterator<Item = Window> + use<> {
+        let (size, advance) = match *self {
+            Self::Hopping { size, advance } => (size, advance),
+            Self::Calendar(_) => (span.end - span.start, i64::MAX),
+        };
+        let first = Window { start: span.start, end: span.start.saturating_add(size) };
+        std::iter::successors(Some(first), move |window| {
+            let next =
+                Window { start: window.start.checked_add(advance)?, end: window.end.checked_add(advance)? };
+            (next.end <= span.end).then_some(next)
+        })
+    }
 }
 
 impl fmt::Display for Grid {
@@ -56,9 +71,8 @@ pub(super) fn aggregate<K: Key, V: Value, A: Value>(
     let closing = Closing { delay: rules.grace.millis, open_end: 1 };
     // A part that turns out late could not be taken apart for the late topic.
     if stream.should_combine(&aggregator) && rules.grace.late_topic.is_none() {
-        let windows = grid.to_string();
-        let parts = combine(&stream.without_nones(), grid, closing, &store, aggregator.clone());
-        return merge_parts(&parts.shuffle(&store.name, None), &windows, closing, rules, store, aggregator);
+        let parts = combine(&stream.without_nones(), grid.clone(), closing, &store, aggregator.clone());
+        return merge_parts(&parts.shuffle(&store.name, None), grid, closing, rules, store, aggregator);
     }
     let stream = stream.without_nones().placed(&store.name, KeyCheck::Warn);
     let spec = WindowSpec::new(&stream, store, rules, closing);
@@ -84,7 +98,8 @@ pub(super) fn aggregate<K: Key, V: Value, A: Value>(
     spec.finish(&stream, Node { every_update: Need::Yes, ..node }, &aggregator, &[])
 }
 
-/// Judges each record by its own stamp, and combines the rest by key and window.
+/// Judges each record by its own stamp, and combines the rest by key and by the span of their open windows. So a
+/// record in many hopping windows is still in one part.
 fn combine<K: Key, V: Value, A: Value>(
     stream: &Stream<K, V>,
     grid: Grid,
@@ -99,21 +114,17 @@ fn combine<K: Key, V: Value, A: Value>(
         let (combiner, mut grid, adder) = (wiring.schedule(combiner), grid.clone(), aggregator.clone());
         wiring.listen(parent, move |cx, meta, key: K, value: V| {
             let mut combiner = combiner.borrow_mut();
-            let mut add = |key, window| {
+            let mut span = None::<Window>;
+            for window in grid.windows_of(meta.timestamp)? {
                 cx.work();
                 if closing.is_closed(window, meta.stamp.max(combiner.clock)) {
                     cx.host.count_late(1);
-                    return Ok(());
+                } else {
+                    span.get_or_insert(window).end = window.end;
                 }
-                combiner
-                    .add(cx, meta, Windowed { key, window }, |slot, row| adder.add(slot, &row.key, &value))
-            };
-            let mut windows = grid.windows_of(meta.timestamp)?;
-            let Some(mut window) = windows.next() else { return Ok(()) };
-            for next in windows {
-                add(key.clone(), std::mem::replace(&mut window, next))?;
             }
-            add(key, window)
+            let Some(window) = span else { return Ok(()) };
+            combiner.add(cx, meta, Windowed { key, window }, |slot, row| adder.add(slot, &row.key, &value))
         });
     });
     stream.then(Node { every_update: Need::Yes, ..node })
@@ -121,7 +132,7 @@ fn combine<K: Key, V: Value, A: Value>(
 
 fn merge_parts<K: Key, V: Value, A: Value>(
     parts: &Stream<Windowed<K>, Part<A>>,
-    windows: &str,
+    grid: Grid,
     closing: Closing,
     rules: &WindowRules,
     store: Stored,
@@ -129,16 +140,23 @@ fn merge_parts<K: Key, V: Value, A: Value>(
 ) -> Table<Windowed<K>, A> {
     let spec = WindowSpec::new(parts, store, rules, closing);
     let (parent, own, merger) = (parts.node, spec.clone(), aggregator.clone());
-    let node = Node::new(spec.label(&aggregator, windows), &[parent], move |wiring| {
+    let node = Node::new(spec.label(&aggregator, &grid.to_string()), &[parent], move |wiring| {
         let table = own.operator::<A>(wiring);
-        let (table, merger) = (wiring.schedule(table), merger.clone());
-        wiring.listen(parent, move |cx, meta, row: Windowed<K>, part: Part<A>| {
-            let mut table = table.borrow_mut();
-            if table.is_closed(row.window, meta) {
-                cx.host.count_late(part.records);
-                return Ok(());
+        let (table, merger, grid) = (wiring.schedule(table), merger.clone(), grid.clone());
+        wiring.listen(parent, move |cx, meta, mut row: Windowed<K>, part: Part<A>| {
+            let (mut table, span, mut aggregate) = (table.borrow_mut(), row.window, Some(part.aggregate));
+            for window in grid.windows_within(span) {
+                row.window = window;
+                if table.is_closed(window, meta) {
+                    cx.host.count_late(part.records);
+                } else if let Some(own) =
+                    if window.end == span.end { aggregate.take() } else { aggregate.clone() }
+                {
+                    // One window that cannot take the part does not keep it from the others.
+                    cx.guard(|cx| table.fold(cx, meta, &row, |slot| merger.absorb(slot, own)).map(drop))?;
+                }
             }
-            table.fold(cx, meta, &row, |slot| merger.absorb(slot, part.aggregate)).map(drop)
+            Ok(())
         });
     });
     spec.finish(parts, node, &aggregator, &[])

@@ -138,13 +138,12 @@ impl<K: Key, A: Value> WindowTable<K, A> {
 
     fn close(&mut self, cx: &mut Cx<'_>, end: i64, stored_key: &[u8]) -> Done {
         let is_final = self.table.sending == Sending::Never;
-        if let Some(slot) =
-            (is_final || self.keep == 0).then(|| self.find(cx, stored_key)).transpose()?.flatten()
-        {
-            if is_final {
-                let last = end - self.closing.open_end;
-                self.table.send(cx, &Meta::at(last, last), slot, None)?;
-            }
+        if !is_final && self.keep == 0 {
+            return self.table.forget_stored(cx, stored_key);
+        }
+        if is_final && let Some(slot) = self.find(cx, stored_key)? {
+            let last = end - self.closing.open_end;
+            self.table.send(cx, &Meta::at(last, last), slot, None)?;
             if self.keep == 0 {
                 self.table.forget(cx, slot)?;
             }
@@ -174,9 +173,7 @@ impl<K: Key, A: Value> Operator for WindowTable<K, A> {
         let expired_through = closed_through.saturating_sub(self.keep);
         while let Some((_, chunk)) = self.closed.pop(cx, expired_through)? {
             for stored_key in items(&chunk) {
-                if let Some(slot) = self.find(cx, stored_key?)? {
-                    self.table.forget(cx, slot)?;
-                }
+                self.table.forget_stored(cx, stored_key?)?;
                 cx.work();
             }
         }
