@@ -56,6 +56,9 @@ struct Arguments {
     /// The text to count [default: Debian's dict-gcide]
     #[arg(long, value_name = "FILE")]
     text: Option<PathBuf>,
+    /// The memory for state on each of Logmill's nodes. Together they get what Kafka Streams has as heap
+    #[arg(long, value_name = "SIZE", default_value = "1GiB")]
+    state_budget: String,
     /// The release to get from Maven Central, 4.2.0 or later
     #[arg(long, default_value = "4.3.0")]
     kafka_version: String,
@@ -146,6 +149,7 @@ fn compare(arguments: &Arguments) -> Result<Report> {
         tries_tunings: !arguments.quick,
         cache: arguments.directory.canonicalize()?,
         kafka_version: arguments.kafka_version.clone(),
+        state_budget: arguments.state_budget.clone(),
         text: arguments.text.clone(),
         jars: Default::default(),
     };

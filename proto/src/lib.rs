@@ -7,6 +7,8 @@
 
 mod codec;
 mod error;
+#[doc(hidden)]
+pub mod pieces;
 mod secrets;
 
 pub use codec::{Codec, decode_bounded};

@@ -32,6 +32,7 @@ pub struct Plan {
     pub tries_tunings: bool,
     pub cache: PathBuf,
     pub kafka_version: String,
+    pub state_budget: String,
     pub text: Option<PathBuf>,
     pub jars: OnceCell<Jars>,
 }
@@ -99,7 +100,8 @@ impl<'a> Bench<'a> {
         let system: Box<dyn System> = match self.side {
             Side::Kafka => Box::new(Kafka::prepare(self.plan.jars()?.clone(), &directory, tuning)?),
             Side::Logmill => {
-                let mut logmill = Logmill::prepare(&directory, &[])?;
+                let mut logmill =
+                    Logmill::prepare(&directory, &["--state-budget-bytes", &self.plan.state_budget])?;
                 if with_java_client {
                     logmill.attach_java_client(self.plan.jars()?, tuning)?;
                 }

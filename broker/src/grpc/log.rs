@@ -20,6 +20,10 @@ const MAX_PLAIN_BYTES: usize = 3 << 20;
 
 pub(super) struct LogService(pub Broker);
 
+/// A fetch's answer, which is sent in place of the empty one that tonic is given, straight from the segments' maps.
+#[derive(Clone)]
+pub(super) struct Uncopied(pub v1::FetchResponse);
+
 type Answer<T> = Result<Response<T>, Status>;
 
 #[tonic::async_trait]
@@ -79,7 +83,9 @@ impl Log for LogService {
         if request.plain_records {
             partitions = LOOKUPS.run(move || to_plain(partitions, &request)).await?;
         }
-        Ok(Response::new(v1::FetchResponse { partitions }))
+        let mut response = Response::new(v1::FetchResponse::default());
+        response.extensions_mut().insert(Uncopied(v1::FetchResponse { partitions }));
+        Ok(response)
     }
 
     async fn list_offsets(

@@ -5,13 +5,14 @@ mod admin;
 mod health;
 mod log;
 mod login;
+mod reflection;
 pub(crate) mod socket;
 mod users;
 
 use std::{net::TcpListener, sync::Arc, time::Duration};
 
 use logmill_proto::{
-    FILE_DESCRIPTOR_SET, MAX_MESSAGE_BYTES,
+    MAX_MESSAGE_BYTES,
     v1::{
         admin_server::AdminServer, log_server::LogServer, sessions_server::SessionsServer,
         users_server::UsersServer,
@@ -48,17 +49,11 @@ pub(crate) fn serve(
     clients: TcpListener,
     peers: TcpListener,
 ) -> Result<(), NodeError> {
-    let reflection = || {
-        tonic_reflection::server::Builder::configure()
-            .register_encoded_file_descriptor_set(FILE_DESCRIPTOR_SET)
-            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-    };
-    let unreflected = |error| NodeError::Config(format!("cannot describe the API: {error}"));
     let for_clients =
         coordinator::add_routes(jobs::add_routes(public_routes(node), node, false), node, false)
             .add_service(health::server(node).max_decoding_message_size(login::MAX_OPEN_BYTES))
-            .add_service(reflection().build_v1().map_err(unreflected)?)
-            .add_service(reflection().build_v1alpha().map_err(unreflected)?);
+            .add_service(reflection::lazy(|builder| builder.build_v1()))
+            .add_service(reflection::lazy(|builder| builder.build_v1alpha()));
     let for_peers = coordinator::add_routes(jobs::add_routes(Routes::default(), node, true), node, true)
         .add_service(PeerServer::new(PeerService(node.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES));
     let for_clients = crate::backup::add_routes(for_clients, node, false);

@@ -14,7 +14,10 @@ use std::{
 };
 
 use futures_util::stream;
-use logmill_proto::v1::{Error, ErrorCode};
+use logmill_proto::{
+    pieces::response_body,
+    v1::{Error, ErrorCode},
+};
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     time::{Sleep, sleep},
@@ -31,7 +34,8 @@ use tower::ServiceExt;
 
 use self::limits::Limits;
 use super::{
-    CONNECTION_WINDOW, KEEP_ALIVE_EVERY, KEEP_ALIVE_LIMIT, MAX_FRAME, STREAM_WINDOW, login::is_open,
+    CONNECTION_WINDOW, KEEP_ALIVE_EVERY, KEEP_ALIVE_LIMIT, MAX_FRAME, STREAM_WINDOW, log::Uncopied,
+    login::is_open,
 };
 use crate::{
     NodeError,
@@ -116,7 +120,10 @@ async fn call(
         Some(limits) => limits.admit(request).map(|(request, turn)| (request, Some(turn)))?,
         None => (request, None),
     };
-    let Ok(response) = routes.oneshot(request).await;
+    let Ok(mut response) = routes.oneshot(request).await;
+    if let Some(Uncopied(fetched)) = response.extensions_mut().remove() {
+        *response.body_mut() = response_body(fetched);
+    }
     Ok(match turn {
         Some(turn) => response.map(|body| limits::holding(body, turn)),
         None => response,

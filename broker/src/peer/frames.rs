@@ -1,26 +1,17 @@
-//! gRPC messages on a request's body, written and read without copying their large fields.
+//! The streams of messages between nodes, sent and read without copying their large fields.
 //!
-//! tonic copies every message into one buffer to send it, and into another to read it. Here a large field goes to
-//! HTTP/2 as a piece of its own, which usually arrives as one, and is then lent out as it came. The bytes on the wire
-//! are those that tonic would send, and tonic still does the rest of each call.
+//! A large field is sent as [a piece of its own](logmill_proto::pieces), which usually arrives as one, and is then lent
+//! out as it came. tonic would copy it into one buffer, and so does only the rest of each call.
 
-use std::{
-    collections::VecDeque,
-    convert::Infallible,
-    future::poll_fn,
-    marker::PhantomData,
-    pin::Pin,
-    sync::Arc,
-    task::{Context, Poll, ready},
-};
+use std::{collections::VecDeque, future::poll_fn, marker::PhantomData, pin::Pin, sync::Arc};
 
-use bytes::{Buf, BufMut, Bytes, BytesMut, buf::UninitSlice};
-use futures_util::{
-    Stream, StreamExt,
-    stream::{self, BoxStream},
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use futures_util::Stream;
+use http_body::Body as _;
+use logmill_proto::{
+    MAX_MESSAGE_BYTES, decode_bounded,
+    pieces::{HEADER_BYTES, LARGE_BYTES, replace_request},
 };
-use http_body::{Body as _, Frame};
-use logmill_proto::{MAX_MESSAGE_BYTES, decode_bounded};
 use parking_lot::Mutex;
 use prost::Message;
 use tonic::{Status, body::Body, codegen::http, transport::Channel};
@@ -31,90 +22,16 @@ use crate::error::invalid;
 
 /// The calls whose requests are read here.
 const PATHS: [&str; 2] = ["/logmill.peer.Peer/Link", "/logmill.peer.Peer/Deliver"];
-/// A flag for compression, and the length.
-const HEADER_BYTES: usize = 5;
-/// Copying less than this is cheaper than a write of its own.
-const LARGE_BYTES: usize = 16 << 10;
 
 type Call = BoxService<http::Request<Body>, http::Response<Body>, tonic::transport::Error>;
 
 /// A client for one call, which sends these messages in place of the stream that the call is given.
 pub(super) fn sending(
     channel: Channel,
-    messages: impl Stream<Item = impl Message + 'static> + Send + 'static,
+    messages: impl Stream<Item: Message> + Send + 'static,
 ) -> PeerClient<Call> {
-    let mut body =
-        Some(Body::new(Outgoing(messages.flat_map(|message| stream::iter(encode(&message))).boxed())));
-    let replace = move |request: http::Request<Body>| request.map(|_| body.take().unwrap_or_default());
-    PeerClient::new(BoxService::new(channel.map_request(replace)))
-        .max_decoding_message_size(MAX_MESSAGE_BYTES)
-}
-
-struct Outgoing(BoxStream<'static, Bytes>);
-
-impl http_body::Body for Outgoing {
-    type Data = Bytes;
-    type Error = Infallible;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        Poll::Ready(ready!(self.0.poll_next_unpin(context)).map(|piece| Ok(Frame::data(piece))))
-    }
-}
-
-fn encode(message: &impl Message) -> Vec<Bytes> {
-    let length = message.encoded_len();
-    let open = BytesMut::with_capacity(HEADER_BYTES + length.min(LARGE_BYTES));
-    let mut writer = Writer { done: Vec::new(), open };
-    writer.put_u8(0);
-    writer.put_u32(length as u32);
-    message.encode_raw(&mut writer);
-    writer.cut();
-    writer.done
-}
-
-/// prost hands a `Bytes` field to [`BufMut::put`], which keeps a large one as it is.
-struct Writer {
-    done: Vec<Bytes>,
-    open: BytesMut,
-}
-
-impl Writer {
-    fn cut(&mut self) {
-        if !self.open.is_empty() {
-            self.done.push(self.open.split().freeze());
-        }
-    }
-}
-
-// SAFETY: the three required methods are those of `open`, and `put` only ever moves on initialised bytes.
-unsafe impl BufMut for Writer {
-    fn remaining_mut(&self) -> usize {
-        self.open.remaining_mut()
-    }
-
-    unsafe fn advance_mut(&mut self, count: usize) {
-        // SAFETY: the caller has initialised this much of `chunk_mut`, which is that of `open`.
-        unsafe { self.open.advance_mut(count) }
-    }
-
-    fn chunk_mut(&mut self) -> &mut UninitSlice {
-        self.open.chunk_mut()
-    }
-
-    fn put_slice(&mut self, bytes: &[u8]) {
-        self.open.put_slice(bytes);
-    }
-
-    fn put<T: Buf>(&mut self, mut bytes: T) {
-        if bytes.remaining() < LARGE_BYTES {
-            return self.open.put(bytes);
-        }
-        self.cut();
-        self.done.push(bytes.copy_to_bytes(bytes.remaining()));
-    }
+    let call = BoxService::new(channel.map_request(replace_request(messages)));
+    PeerClient::new(call).max_decoding_message_size(MAX_MESSAGE_BYTES)
 }
 
 /// A request's body, on its way past tonic.
@@ -233,7 +150,26 @@ impl Buf for Pieces {
 
 #[cfg(test)]
 mod tests {
+    use std::task::{Context, Poll};
+
+    use http_body::Frame;
+    use logmill_proto::pieces::encode;
+
     use super::{super::proto::*, *};
+
+    struct Given(std::vec::IntoIter<Bytes>);
+
+    impl http_body::Body for Given {
+        type Data = Bytes;
+        type Error = Status;
+
+        fn poll_frame(
+            mut self: Pin<&mut Self>,
+            _: &mut Context<'_>,
+        ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+            Poll::Ready(self.0.next().map(|piece| Ok(Frame::data(piece))))
+        }
+    }
 
     fn envelope(sizes: &[usize]) -> Envelope {
         let entry = |&size: &usize| RaftEntry {
@@ -246,7 +182,7 @@ mod tests {
     }
 
     async fn read(pieces: Vec<Bytes>) -> Result<Vec<Envelope>, Status> {
-        let mut incoming = Incoming::new(Body::new(Outgoing(stream::iter(pieces).boxed())));
+        let mut incoming = Incoming::new(Body::new(Given(pieces.into_iter())));
         let mut messages = Vec::new();
         while let Some(message) = incoming.message().await? {
             messages.push(message);

@@ -17,6 +17,9 @@ const IDLE_TICKS_BEFORE_QUIET: u64 = 10;
 const SETTLE_TICKS: u64 = 40;
 /// A new leader's store needs a moment to open, which is no reason to hand over.
 const UNREADY_GRACE_TICKS: u64 = 10;
+/// With this many writes in a tick, followers learn of commits from the next write or heartbeat, and not from
+/// messages of their own.
+const STEADY_WRITES_PER_TICK: u32 = 3;
 
 pub(super) struct Leadership<T> {
     pub term: u64,
@@ -24,6 +27,7 @@ pub(super) struct Leadership<T> {
     /// The follower being handed to, and the tick at which that is given up. Proposals are refused meanwhile.
     pub successor: Option<(ReplicaId, u64)>,
     pub idle_ticks: u64,
+    writes_in_tick: u32,
     /// Followers heard from in this term, and whether each said it was ready.
     heard: Vec<(ReplicaId, bool)>,
     /// The commit index at the last two ends of a sync period, older first.
@@ -65,6 +69,7 @@ impl<T> Replica<T> {
             requests: Requests::new(tip),
             successor: None,
             idle_ticks: 0,
+            writes_in_tick: 0,
             heard: Vec::new(),
             calm_since: self.ticks,
             claim: None,
@@ -80,6 +85,7 @@ impl<T> Replica<T> {
     pub(super) fn stop_leading(&mut self) {
         if let Some(leadership) = self.leadership.take() {
             self.quiet = false;
+            self.node.skip_bcast_commit(false);
             leadership.requests.abandon(&mut self.actions);
             self.actions.push(Action::Claim(None));
         }
@@ -87,10 +93,12 @@ impl<T> Replica<T> {
 
     /// Sends all that was proposed since the last flush, in as few messages as their size allows.
     pub(super) fn send_new_entries(&mut self) {
-        if !self.leadership.as_mut().is_some_and(|leadership| std::mem::take(&mut leadership.requests.unsent))
-        {
+        let Some(leadership) = self.leadership.as_mut().filter(|leadership| leadership.requests.unsent)
+        else {
             return;
-        }
+        };
+        leadership.requests.unsent = false;
+        leadership.writes_in_tick = leadership.writes_in_tick.saturating_add(1);
         for follower in self.followers() {
             self.fill_window(follower);
         }
@@ -126,6 +134,7 @@ impl<T> Replica<T> {
             self.node.raft.abort_leader_transfer();
         }
         leadership.idle_ticks += 1;
+        self.node.skip_bcast_commit(std::mem::take(&mut leadership.writes_in_tick) >= STEADY_WRITES_PER_TICK);
         if let Err(failure) = self.change_membership(now) {
             return self.fail(failure);
         }

@@ -1,9 +1,11 @@
 //! One streaming Produce call to one node.
 
+use logmill_proto::pieces::replace_request;
 use logmill_proto::v1::{ErrorCode, ProduceBatch, ProduceRequest, log_client::LogClient};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::task::AbortOnDropHandle;
+use tower::ServiceExt;
 
 use super::driver::{Event, Events};
 use crate::client::stub;
@@ -60,7 +62,8 @@ async fn run(
     events: &Events,
 ) -> Result<std::convert::Infallible> {
     let failed = |status| Error::from_node(&node.address, status);
-    let call = stub!(LogClient, node.channel.clone()).produce(UnboundedReceiverStream::new(requests)).await;
+    let channel = node.channel.clone().map_request(replace_request(UnboundedReceiverStream::new(requests)));
+    let call = stub!(LogClient, channel).produce(tokio_stream::empty()).await;
     let mut answers = call.map_err(failed)?.into_inner();
     // Once the node has taken the call, it may have read batches that it never answers.
     while let Some(answer) = answers.message().await.map_err(|status| failed(status).uncertain(true))? {

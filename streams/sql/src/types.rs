@@ -56,14 +56,16 @@ impl Column {
 }
 
 /// Names match whatever their case.
-#[inline]
+#[inline(always)]
 pub(crate) fn same_name(a: &str, b: &str) -> bool {
-    // Each field of each record is tried against each column, and most differ at once.
-    if let (Some(a @ ..0x80), Some(b @ ..0x80)) = (a.bytes().next(), b.bytes().next())
-        && !a.eq_ignore_ascii_case(&b)
-    {
-        return false;
+    // Each field of each record is tried against each column, and nearly all differ at once or are equal.
+    match (a.bytes().next(), b.bytes().next()) {
+        (Some(a @ ..0x80), Some(b @ ..0x80)) if !a.eq_ignore_ascii_case(&b) => false,
+        _ => a == b || same_but_for_case(a, b),
     }
+}
+
+fn same_but_for_case(a: &str, b: &str) -> bool {
     let lower = |name| str::chars(name).flat_map(char::to_lowercase);
     a.eq_ignore_ascii_case(b) || (!a.is_ascii() && !b.is_ascii() && lower(a).eq(lower(b)))
 }

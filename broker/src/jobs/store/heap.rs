@@ -60,7 +60,7 @@ impl Heap {
         Row::read(&self.chunks[place.chunk as usize][place.offset as usize..])
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, row: Row<'_>) -> Place {
         let size = row.size();
         if self.chunks.last().is_none_or(|chunk| chunk.capacity() - chunk.len() < size) {

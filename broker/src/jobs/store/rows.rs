@@ -76,7 +76,7 @@ pub struct Rows {
 }
 
 impl Rows {
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, key: Key<'_>) -> Option<Row<'_>> {
         self.table.find(widened(key.hash), key.is_in(&self.heap)).map(|slot| self.heap.get(slot.place))
     }

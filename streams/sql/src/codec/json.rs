@@ -115,10 +115,13 @@ pub(crate) fn elements(array: &str) -> Result<impl ExactSizeIterator<Item = &str
 
 /// Reads valid JSON as a type. A string may hold a number or a time, and anything can be read as text.
 pub(crate) fn read_value(json: &str, ty: &Type) -> Result<Value, RowError> {
-    if matches!(ty, Type::BigInt)
+    // The commonest cases skip the general parser.
+    if matches!(ty, Type::BigInt | Type::Timestamp)
         && let Ok(number) = json.parse()
+        && let Ok(value) =
+            if *ty == Type::BigInt { Ok(Value::Int(number)) } else { crate::time::timestamp(number) }
     {
-        return Ok(Value::Int(number));
+        return Ok(value);
     }
     match (json.as_bytes().first(), ty) {
         (Some(b'n'), _) => Ok(Value::Null),
@@ -145,7 +148,7 @@ pub(crate) fn read_value(json: &str, ty: &Type) -> Result<Value, RowError> {
 
 fn unquote(string: &str) -> Result<Cow<'_, str>, RowError> {
     match string.get(1..string.len() - 1) {
-        Some(text) if !text.contains('\\') => Ok(text.into()),
+        Some(text) if plain_length(text.as_bytes()) == text.len() => Ok(text.into()),
         _ => serde_json::from_str::<String>(string).map(Cow::Owned).map_err(invalid),
     }
 }

@@ -99,7 +99,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Goes past the closing quote, unless the string has an escape.
-    #[inline]
+    #[inline(always)]
     fn rest_of_plain_string(&mut self) -> Option<()> {
         self.at += plain_length(self.rest());
         self.skip(b"\"")
