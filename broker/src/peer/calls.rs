@@ -60,12 +60,15 @@ impl NodeState {
     }
 
     /// Awaits a call to another node, but gives up once that node counts as down.
-    pub async fn while_alive<T>(
+    ///
+    /// The call is boxed, since each `async fn` round it would hold its kilobytes again, and all on the stack.
+    pub fn while_alive<T>(
         &self,
         node: NodeId,
         call: impl Future<Output = Result<tonic::Response<T>, tonic::Status>>,
-    ) -> Result<T, Error> {
-        self.unless_down(node, async { Ok(call.await?.into_inner()) }).await
+    ) -> impl Future<Output = Result<T, Error>> {
+        let call = Box::pin(call);
+        self.unless_down(node, async { Ok(call.await?.into_inner()) })
     }
 
     pub(super) async fn unless_down<T>(

@@ -52,15 +52,16 @@ impl NodeState {
             let proposal = Some(wire::encode_proposal(proposal)?);
             let request = ProposeRequest { partition: Some(self.partition_ref(partition)), proposal };
             let link = self.link(leader)?;
-            let mut queue = link.courier.0.lock();
-            queue.take_if(|queue| queue.is_closed());
-            let queue = queue.get_or_insert_with(|| {
+            let mut current = link.courier.0.lock();
+            current.take_if(|queue| queue.is_closed());
+            let queue = current.get_or_insert_with(|| {
                 let (queue, requests) = mpsc::unbounded_channel();
                 self.spawn(call(link.bulk_channel(), requests, link.closed.child_token()));
                 queue
             });
-            // If the call has just ended, dropping the reply says so.
             drop(queue.send((request, reply)));
+            // If the call has just ended, the reply may lie in its queue until that is dropped.
+            current.take_if(|queue| queue.is_closed());
             Ok(leader)
         });
         async move {
@@ -79,19 +80,20 @@ async fn call(
     // The connection owns the stream of messages and may outlive the call, so the queue and the replies stay here.
     let (to_connection, mut room) = mpsc::channel::<Deliveries>(1);
     let mut client = frames::sending(channel, stream::poll_fn(move |context| room.poll_recv(context)));
-    let unanswered = Mutex::new(HashMap::new());
+    let unanswered = Mutex::new(HashMap::<u64, Reply>::new());
     let sending = async {
         let mut number = 0_u64;
         while let Ok(room) = to_connection.reserve().await {
-            let (mut message, mut bytes, mut next) = (Deliveries::default(), 0, requests.recv().await);
+            let Some(first) = requests.recv().await else { break };
+            let (mut message, mut bytes, mut next) = (Deliveries::default(), 0, Some(first));
             while let Some((request, reply)) = next {
-                unanswered.lock().insert(number, reply);
-                (number, bytes) = (number + 1, bytes + request.encoded_len());
-                message.requests.push(request);
+                // Its task may have ended meanwhile, and its job been deleted.
+                if !reply.is_closed() {
+                    unanswered.lock().insert(number, reply);
+                    (number, bytes) = (number + 1, bytes + request.encoded_len());
+                    message.requests.push(request);
+                }
                 next = (bytes < ENVELOPE_BYTES).then(|| requests.try_recv().ok()).flatten();
-            }
-            if message.requests.is_empty() {
-                break;
             }
             room.send(message);
         }
@@ -109,10 +111,13 @@ async fn call(
         }
         Ok::<_, Status>(())
     };
-    tokio::select! {
-        () = ended.cancelled() => {}
-        () = sending => {}
-        _ = receiving => {}
+    let outcome = tokio::select! {
+        () = ended.cancelled() => Ok(()),
+        () = sending => Ok(()),
+        outcome = receiving => outcome,
+    };
+    if let Err(error) = outcome.map_err(Error::from) {
+        unanswered.into_inner().into_values().for_each(|reply| drop(reply.send(Err(error.clone()))));
     }
 }
 

@@ -17,8 +17,8 @@ const IDLE_TICKS_BEFORE_QUIET: u64 = 10;
 const SETTLE_TICKS: u64 = 40;
 /// A new leader's store needs a moment to open, which is no reason to hand over.
 const UNREADY_GRACE_TICKS: u64 = 10;
-/// With this many writes in a tick, followers learn of commits from the next write or heartbeat, and not from
-/// messages of their own.
+/// With this many writes in a tick, followers learn of commits from the next write or tick, and not from a
+/// message for each commit.
 const STEADY_WRITES_PER_TICK: u32 = 3;
 
 pub(super) struct Leadership<T> {
@@ -134,6 +134,9 @@ impl<T> Replica<T> {
             self.node.raft.abort_leader_transfer();
         }
         leadership.idle_ticks += 1;
+        if !self.node.raft.should_bcast_commit() {
+            self.node.raft.bcast_append();
+        }
         self.node.skip_bcast_commit(std::mem::take(&mut leadership.writes_in_tick) >= STEADY_WRITES_PER_TICK);
         if let Err(failure) = self.change_membership(now) {
             return self.fail(failure);

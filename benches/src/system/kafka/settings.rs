@@ -164,8 +164,7 @@ pub const RESTORE: &[Tuning] = &[
 pub const DEFAULT_JOB_LATENCY: &[Tuning] =
     &[Tuning { name: "Streams' defaults", parts: &[EXACTLY_ONCE, PROMPT] }];
 
-/// A commit sends what lingers, so lingering saves requests and delays nothing. Without that, or with a commit
-/// every 10 ms, two cores fall behind.
+/// A commit sends what lingers, so lingering saves requests and delays nothing.
 const STREAMS_PROMPT: &str = "
     producer.linger.ms=2 streams.poll.ms=1 streams.producer.linger.ms=100 streams.consumer.fetch.max.wait.ms=50";
 
@@ -181,6 +180,16 @@ pub const TUNED_JOB_LATENCY: &[Tuning] = &[
     Tuning {
         name: "commit 10 ms",
         parts: &[EXACTLY_ONCE, PROMPT, QUICK_RETRIES, STREAMS_PROMPT, "streams.commit.interval.ms=10"],
+    },
+    Tuning {
+        name: "commit 50 ms, no linger",
+        parts: &[
+            EXACTLY_ONCE,
+            PROMPT,
+            QUICK_RETRIES,
+            STREAMS_PROMPT,
+            "streams.commit.interval.ms=50 producer.linger.ms=0 streams.producer.linger.ms=0",
+        ],
     },
     Tuning {
         name: "commit 50 ms, a thread for each core",

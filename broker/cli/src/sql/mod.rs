@@ -63,7 +63,7 @@ impl SqlEngine for Engine {
         broker.spawn(async move {
             tokio::select! {
                 () = events.closed() => {}
-                ended = session.run(script) => {
+                ended = Box::pin(session.run(script)) => {
                     let finished = ended.map(|()| v1::ExecuteSqlResponse { event: Some(Event::Finished(true)) });
                     drop(events.send(finished).await);
                 }

@@ -8,9 +8,9 @@ mod requests;
 mod supervisor;
 mod worker;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Semaphore, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -37,10 +37,10 @@ pub(super) struct Running {
     pub nudge: watch::Sender<()>,
     budget: Budget,
     database: Arc<Database>,
-    /// A checkpoint copies its rows and sorts them, so only a few run at once.
+    /// A checkpoint sorts its rows and compresses them, so only a few run at once.
     checkpoints: Semaphore,
-    /// Each leader that is restoring its store holds a clone.
-    restoring_leaders: Arc<()>,
+    /// When a leader last had a turn and still had more of its store to restore.
+    leader_restored_at: Mutex<Option<Instant>>,
 }
 
 impl Running {
@@ -56,7 +56,7 @@ impl Running {
             budget: Budget::new(row_bytes as usize),
             database: Database::new(config.data_dir.join("state"), disk_cache_bytes),
             checkpoints: Semaphore::new(2),
-            restoring_leaders: Arc::default(),
+            leader_restored_at: Mutex::default(),
         }
     }
 

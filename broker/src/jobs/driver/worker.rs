@@ -137,8 +137,9 @@ impl Launch {
         // An earlier worker may have left the replica ready, and this one has yet to load its store.
         changelog.set_ready(false);
         drop(starting);
-        let (mut look_around, mut has_caught_up, mut _restoring) = (true, false, None);
-        let restoring_leaders = &node.jobs.running.restoring_leaders;
+        let (mut look_around, mut has_caught_up) = (true, false);
+        let leader_restored_at = &node.jobs.running.leader_restored_at;
+        let is_recent = |at: Instant| at.elapsed() < 2 * STANDBY_REST;
         while let Some(working) = self.tenure.work() {
             // Questions are taken first, so that each sees the orders that were given before it was asked.
             questions.extend(std::iter::from_fn(|| self.questions.try_recv().ok()));
@@ -165,9 +166,12 @@ impl Launch {
 
             has_caught_up |= is_current && next != Next::Now && view.leader.is_some();
             let is_restoring = !has_caught_up && next == Next::Now && !worker.is_running();
-            _restoring = (is_restoring && view.leading).then(|| restoring_leaders.clone());
+            if is_restoring && view.leading {
+                *leader_restored_at.lock() = Some(Instant::now());
+            }
+            let gives_way = is_restoring && !view.leading && leader_restored_at.lock().is_some_and(is_recent);
             let wait = match next {
-                Next::Now if is_restoring && !view.leading && Arc::strong_count(restoring_leaders) > 1 => {
+                Next::Now if gives_way => {
                     tokio::time::sleep(STANDBY_REST).await;
                     continue;
                 }

@@ -110,7 +110,9 @@ impl Rows {
     /// Forgets the rows that `keep` turns down, and gives back their memory.
     pub fn retain(&mut self, keep: impl Fn(&Row<'_>) -> bool) {
         let kept = self.iter().filter(&keep).count();
-        if kept == self.table.len() {
+        if kept == 0 {
+            return *self = Self::default();
+        } else if kept == self.table.len() {
             return;
         }
         // Sorting the rest again is then less work than picking out those that go.

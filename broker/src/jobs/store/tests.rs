@@ -155,6 +155,16 @@ fn only_a_row_that_was_never_sealed_goes_without_a_tombstone() {
 }
 
 #[test]
+fn a_store_whose_rows_came_and_went_has_room_after_a_checkpoint() {
+    let mut store = Store::new(Arc::new(MemoryDisk::default()), &Budget::new(1));
+    replay(&mut store, &[Some(b"1".to_vec()), None].map(|value| (StoreId(0), b"a".to_vec(), value)));
+    assert!(store.is_full());
+    store.begin_checkpoint().unwrap().run().unwrap();
+    store.finish_checkpoint(true);
+    assert!(!store.is_full());
+}
+
+#[test]
 fn a_checkpoint_of_an_unknown_format_is_not_read() {
     let disk = MemoryDisk::default();
     disk.write(&mut [([0].into(), Some([9; 25].into()))].into_iter()).unwrap();

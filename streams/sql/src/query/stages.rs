@@ -11,7 +11,7 @@ use crate::{
     pairing::Pairing,
     pipeline::Pipeline,
     plan::{Join, Plan, Sides},
-    ranking::Order,
+    ranking::{Numbering, Order},
     types::Column,
     value::{Value, Values, weight},
 };
@@ -210,7 +210,8 @@ impl Sink<'_> {
                 self.hold(held, added + size(&entry))?;
                 entries.push(entry);
                 // Ties may keep the list long, and it must not then be gone through for each row.
-                if entries.len() > keep.saturating_mul(2) && entries.len() == entries.capacity() {
+                let is_due = order.numbering == Numbering::RowNumber || entries.len() == entries.capacity();
+                if is_due && entries.len() > keep.saturating_mul(2) {
                     let edge = entries
                         .select_nth_unstable_by(keep.saturating_sub(1), |a, b| order.compare(a, b))
                         .1

@@ -4,12 +4,16 @@ use std::fmt;
 
 use super::WindowRules;
 use super::calendar::Calendar;
+use super::shared_part::{Overlap, SharedPart};
 use super::table::{Closing, WindowSpec};
-use crate::engine::{Done, Fault};
+use crate::engine::{Cx, Done, Fault};
 use crate::graph::{Need, Node};
 use crate::operators::combiner::{Combiner, Part};
 use crate::runtime::KeyCheck;
 use crate::{Aggregator, Key, Stored, Stream, Table, Value, Window, Windowed};
+
+/// A part is copied into each of its windows in one step, which cannot yield.
+const WINDOWS_PER_PART: usize = 8;
 
 #[derive(Clone, Debug)]
 pub(super) enum Grid {
@@ -34,21 +38,6 @@ impl Grid {
             (next.start <= time).then_some(next)
         }))
     }
-
-    /// The windows that lie within a span from one window's start to another's end.
-    #[inline]
-    fn windows_within(&self, span: Window) -> impl Iterator<Item = Window> + use<> {
-        let (size, advance) = match *self {
-            Self::Hopping { size, advance } => (size, advance),
-            Self::Calendar(_) => (span.end - span.start, i64::MAX),
-        };
-        let first = Window { start: span.start, end: span.start.saturating_add(size) };
-        std::iter::successors(Some(first), move |window| {
-            let next =
-                Window { start: window.start.checked_add(advance)?, end: window.end.checked_add(advance)? };
-            (next.end <= span.end).then_some(next)
-        })
-    }
 }
 
 impl fmt::Display for Grid {
@@ -71,8 +60,9 @@ pub(super) fn aggregate<K: Key, V: Value, A: Value>(
     let closing = Closing { delay: rules.grace.millis, open_end: 1 };
     // A part that turns out late could not be taken apart for the late topic.
     if stream.should_combine(&aggregator) && rules.grace.late_topic.is_none() {
-        let parts = combine(&stream.without_nones(), grid.clone(), closing, &store, aggregator.clone());
-        return merge_parts(&parts.shuffle(&store.name, None), grid, closing, rules, store, aggregator);
+        let windows = grid.to_string();
+        let parts = combine(&stream.without_nones(), grid, closing, &store, aggregator.clone());
+        return merge_parts(&parts.shuffle(&store.name, None), &windows, closing, rules, store, aggregator);
     }
     let stream = stream.without_nones().placed(&store.name, KeyCheck::Warn);
     let spec = WindowSpec::new(&stream, store, rules, closing);
@@ -98,15 +88,18 @@ pub(super) fn aggregate<K: Key, V: Value, A: Value>(
     spec.finish(&stream, Node { every_update: Need::Yes, ..node }, &aggregator, &[])
 }
 
-/// Judges each record by its own stamp, and combines the rest by key and by the span of their open windows. So a
-/// record in many hopping windows is still in one part.
+/// Judges each record by its own stamp, and combines the rest by key and by the span of their open windows.
 fn combine<K: Key, V: Value, A: Value>(
     stream: &Stream<K, V>,
     grid: Grid,
     closing: Closing,
     store: &Stored,
     aggregator: Aggregator<K, V, A>,
-) -> Stream<Windowed<K>, Part<A>> {
+) -> Stream<Windowed<K>, SharedPart<A>> {
+    let overlap = match grid {
+        Grid::Hopping { size, advance } if advance < size => Overlap::Hopping { size, advance },
+        _ => Overlap::None,
+    };
     let (parent, store) = (stream.node, store.clone());
     let node = Node::new(format!("combine {}", aggregator.label), &[parent], move |wiring| {
         let combiner =
@@ -114,25 +107,34 @@ fn combine<K: Key, V: Value, A: Value>(
         let (combiner, mut grid, adder) = (wiring.schedule(combiner), grid.clone(), aggregator.clone());
         wiring.listen(parent, move |cx, meta, key: K, value: V| {
             let mut combiner = combiner.borrow_mut();
-            let mut span = None::<Window>;
+            let (mut span, mut windows) = (None::<Window>, 0);
+            let time = meta.stamp.max(combiner.clock);
+            let mut add = |cx: &mut Cx<'_>, key, window| {
+                combiner
+                    .add(cx, meta, Windowed { key, window }, |slot, row| adder.add(slot, &row.key, &value))
+            };
             for window in grid.windows_of(meta.timestamp)? {
                 cx.work();
-                if closing.is_closed(window, meta.stamp.max(combiner.clock)) {
+                if closing.is_closed(window, time) {
                     cx.host.count_late(1);
-                } else {
-                    span.get_or_insert(window).end = window.end;
+                    continue;
                 }
+                if let Some(full) = span.take_if(|_| windows % WINDOWS_PER_PART == 0) {
+                    add(cx, key.clone(), full)?;
+                }
+                span.get_or_insert(window).end = window.end;
+                windows += 1;
             }
-            let Some(window) = span else { return Ok(()) };
-            combiner.add(cx, meta, Windowed { key, window }, |slot, row| adder.add(slot, &row.key, &value))
+            span.map_or(Ok(()), |span| add(cx, key, span))
         });
     });
-    stream.then(Node { every_update: Need::Yes, ..node })
+    let parts: Stream<Windowed<K>, Part<A>> = stream.then(Node { every_update: Need::Yes, ..node });
+    parts.apply("", move |cx, meta, key, part, next| next.push(cx, meta, key, SharedPart { overlap, part }))
 }
 
 fn merge_parts<K: Key, V: Value, A: Value>(
-    parts: &Stream<Windowed<K>, Part<A>>,
-    grid: Grid,
+    parts: &Stream<Windowed<K>, SharedPart<A>>,
+    windows: &str,
     closing: Closing,
     rules: &WindowRules,
     store: Stored,
@@ -140,12 +142,13 @@ fn merge_parts<K: Key, V: Value, A: Value>(
 ) -> Table<Windowed<K>, A> {
     let spec = WindowSpec::new(parts, store, rules, closing);
     let (parent, own, merger) = (parts.node, spec.clone(), aggregator.clone());
-    let node = Node::new(spec.label(&aggregator, &grid.to_string()), &[parent], move |wiring| {
+    let node = Node::new(spec.label(&aggregator, windows), &[parent], move |wiring| {
         let table = own.operator::<A>(wiring);
-        let (table, merger, grid) = (wiring.schedule(table), merger.clone(), grid.clone());
-        wiring.listen(parent, move |cx, meta, mut row: Windowed<K>, part: Part<A>| {
+        let (table, merger) = (wiring.schedule(table), merger.clone());
+        wiring.listen(parent, move |cx, meta, mut row: Windowed<K>, shared: SharedPart<A>| {
+            let (windows, part) = (shared.overlap.windows_within(row.window), shared.part);
             let (mut table, span, mut aggregate) = (table.borrow_mut(), row.window, Some(part.aggregate));
-            for window in grid.windows_within(span) {
+            for window in windows {
                 row.window = window;
                 if table.is_closed(window, meta) {
                     cx.host.count_late(part.records);

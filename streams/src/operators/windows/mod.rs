@@ -3,6 +3,7 @@
 mod calendar;
 mod fixed;
 mod sessions;
+mod shared_part;
 mod sliding;
 mod table;
 

@@ -139,7 +139,7 @@ impl<K: Key, A: Value> WindowTable<K, A> {
     fn close(&mut self, cx: &mut Cx<'_>, end: i64, stored_key: &[u8]) -> Done {
         let is_final = self.table.sending == Sending::Never;
         if !is_final && self.keep == 0 {
-            return self.table.forget_stored(cx, stored_key);
+            return self.forget(cx, stored_key);
         }
         if is_final && let Some(slot) = self.find(cx, stored_key)? {
             let last = end - self.closing.open_end;
@@ -149,6 +149,14 @@ impl<K: Key, A: Value> WindowTable<K, A> {
             }
         }
         if self.keep > 0 { self.closed.add(cx, end, stored_key) } else { Ok(()) }
+    }
+
+    fn forget(&mut self, cx: &mut Cx<'_>, stored_key: &[u8]) -> Done {
+        if self.closing.open_end > 0 {
+            return self.table.forget_stored(cx, stored_key);
+        }
+        // Most sessions have been merged into others by now, and need no tombstone.
+        self.find(cx, stored_key)?.map_or(Ok(()), |slot| self.table.forget(cx, slot))
     }
 
     /// The place in the cache of a window's row, if it still has one.
@@ -173,7 +181,7 @@ impl<K: Key, A: Value> Operator for WindowTable<K, A> {
         let expired_through = closed_through.saturating_sub(self.keep);
         while let Some((_, chunk)) = self.closed.pop(cx, expired_through)? {
             for stored_key in items(&chunk) {
-                self.table.forget_stored(cx, stored_key?)?;
+                self.forget(cx, stored_key?)?;
                 cx.work();
             }
         }
