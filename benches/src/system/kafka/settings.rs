@@ -96,6 +96,8 @@ pub const SYNCED_THROUGHPUT: &[Tuning] = &[
 pub const LATENCY: &[Tuning] = &[
     Tuning { name: "no linger", parts: &[PROMPT] },
     Tuning { name: "linger 1 ms", parts: &[PROMPT, "producer.linger.ms=1"] },
+    Tuning { name: "linger 2 ms", parts: &[PROMPT, "producer.linger.ms=2"] },
+    Tuning { name: "linger 4 ms", parts: &[PROMPT, "producer.linger.ms=4"] },
 ];
 
 pub const SYNCED_LATENCY: &[Tuning] = &[

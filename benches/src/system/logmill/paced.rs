@@ -14,6 +14,9 @@ use super::client::{PATIENCE, assigned, next_batch, payload, producer};
 use crate::Result;
 use crate::system::request::{Flow, Latencies, Resumed, number_in};
 
+/// As with Kafka, a short linger saves more queueing than it adds. It counts towards the latency.
+const LINGER: Duration = Duration::from_millis(4);
+
 #[derive(Clone, Copy)]
 struct Schedule {
     start: Instant,
@@ -31,8 +34,8 @@ impl Schedule {
     }
 }
 
-async fn open(client: &Client, flow: &Flow) -> Result<(TopicProducer, Consumer, Schedule)> {
-    let topic = producer(client, &flow.input, Duration::ZERO).await?;
+async fn open(client: &Client, flow: &Flow, linger: Duration) -> Result<(TopicProducer, Consumer, Schedule)> {
+    let topic = producer(client, &flow.input, linger).await?;
     let consumer = assigned(client.consumer().build_raw(), &flow.output).await?;
     Ok((topic, consumer, Schedule { start: Instant::now(), rate: flow.rate as f64 }))
 }
@@ -52,7 +55,7 @@ pub async fn echo(
     records: u64,
     unmeasured: u64,
 ) -> Result<Latencies> {
-    let ((topic, mut consumer, schedule), runtime) = (open(client, flow).await?, Handle::current());
+    let ((topic, mut consumer, schedule), runtime) = (open(client, flow, LINGER).await?, Handle::current());
     let sending = spawn_blocking(move || {
         let (mut value, partitions) = (payload(size), u64::from(topic.partitions()));
         for number in 0..records {
@@ -83,7 +86,8 @@ pub async fn fail_over(
     kill_after: u64,
     victim: u32,
 ) -> Result<Resumed> {
-    let ((topic, mut consumer, schedule), runtime) = (open(client, flow).await?, Handle::current());
+    let ((topic, mut consumer, schedule), runtime) =
+        (open(client, flow, Duration::ZERO).await?, Handle::current());
     let partitions = topic.partitions() as usize;
     let (taken, stop) = (Arc::new(AtomicU64::new(0)), Arc::new(AtomicBool::new(false)));
     let shared = (taken.clone(), stop.clone());
