@@ -42,7 +42,11 @@ impl Target {
     pub fn judge(self, figures: &Figures, machine: &Machine) -> Verdict {
         let plain = |target, met| Verdict { target, met, ratio: None };
         let share = |wanted: f64, of: &str, reached: Option<f64>, suffices: fn(&f64, &f64) -> bool| {
-            let note = reached.map_or(String::new(), |reached| format!(" (is {:.0}%)", reached * 100.0));
+            let note = reached.map_or(String::new(), |reached| {
+                // A near miss must not read as the target itself.
+                let decimals = usize::from(reached != wanted && (reached - wanted).abs() < 0.005);
+                format!(" (is {:.decimals$}%)", reached * 100.0)
+            });
             plain(
                 format!("{:.0}% of {of}{note}", wanted * 100.0),
                 reached.map(|reached| suffices(&reached, &wanted)),
