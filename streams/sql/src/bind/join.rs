@@ -170,7 +170,7 @@ fn choose(left: &Plan, right: &Plan, sides: Sides, mut conditions: Vec<Expr>, at
         _ => {}
     }
     let key = right.key().ok_or_else(|| {
-        at.error("this table's key is not among its columns, so it cannot be joined; select it")
+        at.error("this table's key is not among its columns, so it cannot be joined; select it, or use row_number() if it comes from rank()")
     })?;
     let mut left_key = Vec::new();
     for part in &key {
