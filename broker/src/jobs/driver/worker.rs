@@ -221,7 +221,7 @@ impl Driver {
     }
 
     fn take_turn(&mut self, answered: &mut mpsc::UnboundedReceiver<Answer>) -> Next {
-        let began = Instant::now();
+        let (began, was_current) = (Instant::now(), self.worker.is_current());
         loop {
             let (now, view) = (self.now(), self.errands.changelog.view());
             while let Ok(answer) = answered.try_recv() {
@@ -237,7 +237,8 @@ impl Driver {
             let next = self.worker.step(now, &view, &self.local);
             drop(stepping);
             self.worker.take_requests().into_iter().for_each(|request| self.errands.start(request));
-            if next != Next::Now || began.elapsed() >= TURN {
+            // The replica hears of its readiness between turns, and the next step may hang in the job's code.
+            if next != Next::Now || began.elapsed() >= TURN || self.worker.is_current() != was_current {
                 return next;
             }
         }
