@@ -51,7 +51,7 @@ pub use error::StorageError;
 pub use format::envelope::{read_small_file, write_small_file};
 #[cfg(any(test, feature = "sim"))]
 pub use fs::SimFs;
-pub use fs::{File, Fs, Map, OsFs, create_dir_all};
+pub use fs::{File, Fs, Map, OsFs, create_dir_all, is_mapped};
 pub use log::{Log, LogConfig, Recovered, SyncJob, Synced};
 pub use reader::{LogReader, SegmentInfo};
 pub use segment::{Finding, inspect};

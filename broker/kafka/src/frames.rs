@@ -126,7 +126,7 @@ pub(crate) async fn write_pieces(socket: &mut (impl AsyncWrite + Unpin), pieces:
             }
         }
     }
-    // TLS may hold the last bytes back. Plain TCP has nothing to do here.
+    // The socket may hold the last bytes back.
     timeout(STALL_TIMEOUT, socket.flush()).await?
 }
 

@@ -216,10 +216,10 @@ impl Door {
         }
         let stream = match (&self.tls, first == [TLS_HANDSHAKE]) {
             (Some(tls), true) => Stream::Tls(Box::new(tls.accept(stream).await?.into())),
-            (None, false) => Stream::Plain(stream),
+            (None, false) => Stream::plain(stream),
             (Some(_), false) => {
                 self.complain("plaintext", remote, refusal.insert(Refusal::NeedsTls(self.port)));
-                Stream::Plain(stream)
+                Stream::plain(stream)
             }
             (None, true) => {
                 let advice =

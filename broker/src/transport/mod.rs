@@ -6,6 +6,7 @@ mod certificates;
 mod dial;
 mod exposure;
 mod socket;
+mod splice;
 mod tls;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};

@@ -4,7 +4,7 @@ use std::{
     io,
     net::SocketAddr,
     pin::Pin,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
 };
 
 use tokio::{
@@ -14,7 +14,7 @@ use tokio::{
 };
 use tokio_rustls::TlsStream;
 
-use super::Refusal;
+use super::{Refusal, splice::Splicer};
 
 /// A connection that is past its TLS handshake, if the node uses TLS. Written bytes may wait for a flush.
 ///
@@ -28,8 +28,14 @@ pub struct Socket {
 }
 
 pub(super) enum Stream {
-    Plain(TcpStream),
+    Plain(TcpStream, Splicer),
     Tls(Box<TlsStream<TcpStream>>),
+}
+
+impl Stream {
+    pub fn plain(stream: TcpStream) -> Self {
+        Self::Plain(stream, Splicer::default())
+    }
 }
 
 impl Socket {
@@ -50,28 +56,22 @@ impl std::fmt::Debug for Socket {
     }
 }
 
-macro_rules! on_stream {
-    ($socket:ident.$method:ident($($argument:ident),*)) => {
-        match &mut $socket.get_mut().stream {
-            Stream::Plain(stream) => Pin::new(stream).$method($($argument),*),
-            Stream::Tls(stream) => Pin::new(&mut **stream).$method($($argument),*),
-        }
-    };
-}
-
 impl AsyncRead for Socket {
     fn poll_read(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        on_stream!(self.poll_read(context, buffer))
+        match &mut self.get_mut().stream {
+            Stream::Plain(stream, _) => Pin::new(stream).poll_read(context, buffer),
+            Stream::Tls(stream) => Pin::new(stream).poll_read(context, buffer),
+        }
     }
 }
 
 impl AsyncWrite for Socket {
     fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        on_stream!(self.poll_write(context, bytes))
+        self.poll_write_vectored(context, &[io::IoSlice::new(bytes)])
     }
 
     fn poll_write_vectored(
@@ -79,7 +79,10 @@ impl AsyncWrite for Socket {
         context: &mut Context<'_>,
         slices: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        on_stream!(self.poll_write_vectored(context, slices))
+        match &mut self.get_mut().stream {
+            Stream::Plain(stream, splicer) => splicer.poll_write(stream, context, slices),
+            Stream::Tls(stream) => Pin::new(stream).poll_write_vectored(context, slices),
+        }
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -87,10 +90,19 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        on_stream!(self.poll_flush(context))
+        match &mut self.get_mut().stream {
+            Stream::Plain(stream, splicer) => splicer.poll_flush(stream, context),
+            Stream::Tls(stream) => Pin::new(stream).poll_flush(context),
+        }
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        on_stream!(self.poll_shutdown(context))
+        match &mut self.get_mut().stream {
+            Stream::Plain(stream, splicer) => {
+                ready!(splicer.poll_flush(stream, context))?;
+                Pin::new(stream).poll_shutdown(context)
+            }
+            Stream::Tls(stream) => Pin::new(stream).poll_shutdown(context),
+        }
     }
 }

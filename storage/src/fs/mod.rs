@@ -5,6 +5,7 @@
 //! subset of them.
 
 mod map_budget;
+mod mapped;
 mod os;
 #[cfg(any(test, feature = "sim"))]
 mod sim;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+pub use mapped::is_mapped;
 pub use os::OsFs;
 #[cfg(any(test, feature = "sim"))]
 pub use sim::SimFs;

@@ -7,11 +7,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use memmap2::{Advice, MmapOptions, MmapRaw};
+use memmap2::{Advice, MmapOptions};
 use rustix::fs::FallocateFlags;
 use rustix::io::Errno;
 
 use super::map_budget::{MapTicket, out_of_maps};
+use super::mapped::Listed;
 use super::{File, Fs, Map};
 
 /// The operating system's file system.
@@ -113,7 +114,7 @@ impl File for OsFile {
         let len = usize::try_from(len).map_err(io::Error::other)?;
         let _ticket = MapTicket::take()?;
         match MmapOptions::new().len(len).map_raw_read_only(&self.0) {
-            Ok(raw) => Ok(Arc::new(OsMap(Arc::new(Mapping { raw, _ticket })))),
+            Ok(raw) => Ok(Arc::new(OsMap(Arc::new(Mapping { raw: Listed::new(raw), _ticket })))),
             Err(error) if error.kind() == io::ErrorKind::OutOfMemory => Err(out_of_maps()),
             Err(error) => Err(error),
         }
@@ -122,7 +123,7 @@ impl File for OsFile {
 
 #[derive(Debug)]
 struct Mapping {
-    raw: MmapRaw,
+    raw: Listed,
     _ticket: MapTicket,
 }
 
