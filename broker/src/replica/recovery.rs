@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, path::Path, sync::Arc};
 
-use logmill_storage::{Fs, HardState, Log, LogConfig};
+use logmill_storage::{Fs, HardState, Log, LogConfig, LogReader};
 use parking_lot::RwLock;
 use raft::{RawNode, eraftpb};
 
@@ -32,17 +32,22 @@ impl Recovery {
         let state = PartitionState::initial(id, founders);
         let hard_state = HardState { term: state.term, vote: 0, commit: state.index };
         let log = Log::create(fs, dir, config, state.checkpoint(), hard_state)?;
-        Self::replay(log, state, hard_state)
+        Self::replay(&log.reader(), log, state, hard_state)
     }
 
     /// Opens the log of an existing replica.
     pub fn open(fs: Arc<dyn Fs>, dir: &Path, config: LogConfig) -> Result<Self, Failure> {
         let (log, recovered) = Log::open(fs, dir, config)?;
         let state = PartitionState::from_checkpoint(&recovered.checkpoint.data)?;
-        Self::replay(log, state, recovered.hard_state)
+        Self::replay(&recovered.replay, log, state, recovered.hard_state)
     }
 
-    fn replay(mut log: Log, mut state: PartitionState, saved: HardState) -> Result<Self, Failure> {
+    fn replay(
+        reader: &LogReader,
+        mut log: Log,
+        mut state: PartitionState,
+        saved: HardState,
+    ) -> Result<Self, Failure> {
         let last_index = log.last_index();
         let mut commit = saved.commit.max(state.index);
         if commit > last_index {
@@ -51,7 +56,6 @@ impl Recovery {
             )));
         }
 
-        let reader = log.reader();
         let mut unapplied = VecDeque::new();
         let mut last_membership_change = 0;
         let mut next = state.index + 1;

@@ -138,9 +138,15 @@ impl FrameHeader {
 
     /// Borrows the entry of the frame that starts at `at`, if its body is whole and intact.
     pub fn entry(&self, bytes: &Bytes, at: usize) -> Option<Entry> {
+        let body = bytes.get(at + HEADER_BYTES..at + self.frame_bytes())?;
+        self.unverified_entry(bytes, at).filter(|_| crc32fast::hash(body) == self.body_crc)
+    }
+
+    /// As [`entry`](Self::entry), for a body that is known to be intact.
+    pub fn unverified_entry(&self, bytes: &Bytes, at: usize) -> Option<Entry> {
         let (start, end) = (at + HEADER_BYTES, at + self.frame_bytes());
         let split = start + self.origin_len as usize;
-        (crc32fast::hash(bytes.get(start..end)?) == self.body_crc).then(|| Entry {
+        (end <= bytes.len()).then(|| Entry {
             header: self.entry,
             origin: bytes.slice(start..split),
             payload: bytes.slice(split..end),

@@ -26,6 +26,8 @@ pub struct Recovered {
     pub checkpoint: Checkpoint,
     /// The size of the torn tail that was cut off.
     pub torn_bytes: u64,
+    /// For replaying the log at once, and not to be kept: it trusts the entries that opening has verified.
+    pub replay: LogReader,
 }
 
 impl Log {
@@ -110,10 +112,12 @@ impl Log {
             State { hard, synced_segment: active.summary.id, synced_index: active.summary.last_index() };
         state.save(fs, dir, order)?;
 
-        let recovered = Recovered { hard_state: hard, checkpoint: manifest.checkpoint.clone(), torn_bytes };
+        let checkpoint = manifest.checkpoint.clone();
         let view =
             View { segments, sealed: sealed.len(), last_dropped_tombstone: manifest.last_dropped_tombstone };
-        Ok((Self::assemble(Catalog::new(home, manifest), view, active, terms, state, config), recovered))
+        let log = Self::assemble(Catalog::new(home, manifest), view, active, terms, state, config);
+        let replay = log.reader().trusting(&log.active.summary);
+        Ok((log, Recovered { hard_state: hard, checkpoint, torn_bytes, replay }))
     }
 
     fn assemble(

@@ -57,7 +57,11 @@ pub struct SegmentInfo {
 /// may wait for the disk, but never makes the writer wait. It sees entries as soon as they are
 /// appended, so callers bound it by `through_index`, usually the commit index.
 #[derive(Clone, Debug)]
-pub struct LogReader(Arc<Mutex<Arc<View>>>);
+pub struct LogReader {
+    view: Arc<Mutex<Arc<View>>>,
+    /// The id of a segment, and how much of it [`Log::open`](crate::Log::open) has just verified.
+    verified: Option<(u64, u64)>,
+}
 
 /// What a read does with an entry.
 enum Step {
@@ -70,11 +74,15 @@ enum Step {
 
 impl LogReader {
     pub(crate) fn new(view: View) -> Self {
-        Self(Arc::new(Mutex::new(Arc::new(view))))
+        Self { view: Arc::new(Mutex::new(Arc::new(view))), verified: None }
+    }
+
+    pub(crate) fn trusting(self, verified: &Summary) -> Self {
+        Self { verified: Some((verified.id, verified.bytes)), ..self }
     }
 
     pub(crate) fn view(&self) -> Arc<View> {
-        self.0.lock().clone()
+        self.view.lock().clone()
     }
 
     /// Only the writer calls this, so nothing changes between the copy and the swap.
@@ -82,7 +90,7 @@ impl LogReader {
         let old = self.view();
         let mut new = View::clone(&old);
         change(&mut new);
-        *self.0.lock() = Arc::new(new);
+        *self.view.lock() = Arc::new(new);
     }
 
     /// The entries from `from_index` through `through_index`, up to `max_bytes` as stored, but at
@@ -159,6 +167,9 @@ impl LogReader {
         for (number, segment) in view.segments[first..].iter().enumerate() {
             let mut frames =
                 if number == 0 { segment.frames_from(&point_is_early)? } else { segment.frames() };
+            if let Some((_, bytes)) = self.verified.filter(|(id, _)| *id == frames.summary.id) {
+                frames.verified_bytes = bytes as usize;
+            }
             while let Some(frame) = frames.next()? {
                 let header = &frame.header.entry;
                 if header.index > through_index {

@@ -36,6 +36,8 @@ pub(crate) struct Frames {
     /// The least index and offset that the next frame can have.
     next_index: u64,
     next_offset: i64,
+    /// The bodies of the frames before this position have just been verified.
+    pub verified_bytes: usize,
 }
 
 impl Frames {
@@ -43,7 +45,8 @@ impl Frames {
     pub(super) fn new(home: Arc<Home>, summary: Summary, map: Arc<dyn Map>, bytes: Bytes) -> Self {
         let (position, next_index, next_offset) =
             (HEADER_BYTES as usize, summary.first_index, summary.base_offset);
-        Self { home, summary, map, bytes, loaded: Cell::default(), position, next_index, next_offset }
+        let (loaded, verified_bytes) = Default::default();
+        Self { home, summary, map, bytes, loaded, position, next_index, next_offset, verified_bytes }
     }
 
     pub fn next(&mut self) -> Result<Option<Frame>> {
@@ -70,7 +73,10 @@ impl Frames {
     pub fn entry(&self, frame: &Frame) -> Result<Entry> {
         let (index, position) = (frame.header.entry.index, frame.position);
         self.load(position..position + frame.header.frame_bytes())?;
-        let entry = frame.header.entry(&self.bytes, position);
+        let entry = match position < self.verified_bytes {
+            true => frame.header.unverified_entry(&self.bytes, position),
+            false => frame.header.entry(&self.bytes, position),
+        };
         entry.ok_or_else(|| self.damaged(format!("entry {index} at byte {position} fails its checksum")))
     }
 

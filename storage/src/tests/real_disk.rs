@@ -48,6 +48,44 @@ fn a_file_cut_at_any_byte_of_its_tail_opens() {
 }
 
 #[test]
+fn replay_trusts_only_what_opening_has_verified() {
+    let parent = tempfile::tempdir().unwrap();
+    let dir = parent.path().join("log");
+    let mut log = create_on_disk(&dir, 1 << 20);
+    append_text(&mut log, "in a sealed segment");
+    log.roll().unwrap();
+    append_text(&mut log, "in the active one");
+    log.sync().unwrap();
+    drop(log);
+    let (mut log, Recovered { replay, .. }) = Log::open(Arc::new(OsFs), &dir, config(1 << 20)).unwrap();
+    append_text(&mut log, "in a later write");
+    assert!(replay.entries(1, 3, usize::MAX).unwrap() == all_entries(&log));
+
+    for path in files(&OsFs, &dir, ".log") {
+        let (bytes, file) = (std::fs::read(&path).unwrap(), OsFs.open(&path).unwrap());
+        for at in (0..bytes.len())
+            .filter(|&at| bytes[at..].starts_with(b"in a") || bytes[at..].starts_with(b"in the"))
+        {
+            file.write_at(at as u64, &mut [std::io::IoSlice::new(b"X")]).unwrap();
+        }
+    }
+    let readable = |reader: &LogReader| [1, 2, 3].map(|index| reader.entries(index, index, 0).is_ok());
+    assert_eq!(readable(&replay), [false, true, false]);
+    assert_eq!(readable(&log.reader()), [false; 3]);
+}
+
+#[test]
+fn only_bytes_in_a_map_count_as_mapped() {
+    let parent = tempfile::tempdir().unwrap();
+    let mut log = create_on_disk(&parent.path().join("log"), 1 << 20);
+    append_text(&mut log, "stored");
+    let payload = all_entries(&log).remove(0).payload;
+    drop(log);
+    assert!(is_mapped(&payload) && is_mapped(&payload[1..3]));
+    assert!(!is_mapped(&Bytes::copy_from_slice(&payload)) && !is_mapped(&vec![1; 8 << 20]));
+}
+
+#[test]
 fn one_append_may_have_more_parts_than_a_system_call_takes_and_outgrow_the_map() {
     let parent = tempfile::tempdir().unwrap();
     let mut log = create_on_disk(&parent.path().join("log"), 1 << 30);

@@ -33,9 +33,11 @@ use crate::{
 
 /// How long a busy worker keeps its lane before the others have a turn.
 const TURN: Duration = Duration::from_millis(4);
-/// How long a standby that has yet to catch up rests between turns, while a task on this node waits for its
-/// store. It is only slowed, because that task may need it to free memory.
-const STANDBY_REST: Duration = Duration::from_millis(50);
+/// The longest that a standby which has yet to catch up rests between turns, while it has no leader or a task on
+/// this node waits for its store. It is only slowed, because that task may need it to free memory.
+const STANDBY_REST: Duration = Duration::from_millis(400);
+/// How often a resting standby looks whether it can go on.
+const REST_STEP: Duration = Duration::from_millis(50);
 const QUEUED_QUESTIONS: usize = 256;
 
 /// Tried after each turn, until it says that it is done.
@@ -139,7 +141,10 @@ impl Launch {
         drop(starting);
         let (mut look_around, mut has_caught_up) = (true, false);
         let leader_restored_at = &node.jobs.running.leader_restored_at;
-        let is_recent = |at: Instant| at.elapsed() < 2 * STANDBY_REST;
+        let can_wait = |view: &View| {
+            let is_recent = |at: Instant| at.elapsed() < 2 * REST_STEP;
+            !view.leading && (view.leader.is_none() || leader_restored_at.lock().is_some_and(is_recent))
+        };
         while let Some(working) = self.tenure.work() {
             // Questions are taken first, so that each sees the orders that were given before it was asked.
             questions.extend(std::iter::from_fn(|| self.questions.try_recv().ok()));
@@ -169,10 +174,9 @@ impl Launch {
             if is_restoring && view.leading {
                 *leader_restored_at.lock() = Some(Instant::now());
             }
-            let gives_way = is_restoring && !view.leading && leader_restored_at.lock().is_some_and(is_recent);
             let wait = match next {
-                Next::Now if gives_way => {
-                    tokio::time::sleep(STANDBY_REST).await;
+                Next::Now if is_restoring && can_wait(&view) => {
+                    rest_while(&mut views, can_wait).await;
                     continue;
                 }
                 Next::Now => {
@@ -198,6 +202,17 @@ impl Launch {
             }
         }
     }
+}
+
+async fn rest_while(views: &mut watch::Receiver<View>, can_wait: impl Fn(&View) -> bool) {
+    let began = Instant::now();
+    while began.elapsed() < STANDBY_REST && can_wait(&views.borrow()) {
+        tokio::select! {
+            Ok(()) = views.changed() => {}
+            () = tokio::time::sleep(REST_STEP) => {}
+        }
+    }
+    tokio::task::yield_now().await;
 }
 
 fn publish(worker: &mut Worker, figures: &mut Figures) {
