@@ -91,6 +91,7 @@ impl BatchBuilder {
         }
         let out = &mut self.buffer;
         out.reserve(size);
+        prefetch_ahead(out, size);
         varint::write(out, body as i64);
         out.push(0);
         varint::write(out, timestamp_delta);
@@ -148,6 +149,21 @@ impl BatchBuilder {
         put(header, layout::RECORD_COUNT, self.count.to_be_bytes());
         self.producer.write(header);
         compress_and_seal(self.buffer, self.compression)
+    }
+}
+
+/// A batch's buffer is seldom in the processor's cache, and a caller's next lock would wait for each store to it.
+#[inline(always)]
+fn prefetch_ahead(buffer: &[u8], size: usize) {
+    const AHEAD_BYTES: usize = 1024;
+    const CACHE_LINE_BYTES: usize = 64;
+    for step in (0..size.min(AHEAD_BYTES)).step_by(CACHE_LINE_BYTES) {
+        let _address = buffer.as_ptr_range().end.wrapping_add(AHEAD_BYTES + step);
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: every x86-64 processor has SSE, and a prefetch of any address is only a hint.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast());
+        }
     }
 }
 

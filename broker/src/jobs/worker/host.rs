@@ -17,8 +17,9 @@ use crate::{
     replica::Delivery,
 };
 
-/// With a backlog, a task commits this often, in milliseconds.
-const COMMIT_INTERVAL: i64 = 100;
+/// With a backlog, a task commits this often, in milliseconds. The longer it goes, the more updates of a key are
+/// combined.
+const COMMIT_INTERVAL: i64 = 400;
 /// How many rows of a store that an update dropped are deleted in one commit.
 const SWEEP_ROWS: usize = 10_000;
 const LEAST_WAIT: i64 = 2;
