@@ -30,6 +30,7 @@ impl<'a> Comparison<'a> {
             kafka_version: plan.kafka_version.clone(),
             partitions: plan.shape.partitions,
             scale: plan.shape.scale,
+            state_budget: plan.state_budget.clone(),
             rows: rows.iter().map(|row| RowReport::new(row)).collect(),
             ..Report::default()
         };

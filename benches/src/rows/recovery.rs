@@ -8,7 +8,7 @@ use super::jobs::with_empty_inputs;
 use super::work::Prepared;
 use super::{Bench, Sample};
 use crate::Result;
-use crate::meter::{cpu_seconds, memory_bytes, meter};
+use crate::meter::{Cost, cpu_seconds, memory_bytes, meter};
 use crate::system::Job;
 use crate::system::request::{Flow, Request, Resumed, Tally};
 use crate::workloads::Shape;
@@ -79,13 +79,16 @@ pub fn restore(bench: &mut Bench) -> Result<Prepared> {
 fn first_acknowledgement(bench: &mut Bench) -> Result<Sample> {
     let (topic, partitions, size) = ("first", bench.plan.shape.partitions, 100);
     let system = bench.renew(bench.tuning, false)?;
-    let (seconds, mut cost) = meter(&[], || {
+    let ((seconds, broker_cpu_seconds), cost) = meter(&[], || {
         let start = Instant::now();
         system.launch()?;
         system.request(&Request::FirstWrite { topic: topic.to_owned(), partitions, size })?;
-        Ok(start.elapsed().as_secs_f64())
+        Ok((
+            start.elapsed().as_secs_f64(),
+            system.node_ids().into_iter().map(cpu_seconds).sum::<Result<_>>()?,
+        ))
     })?;
-    cost.broker_cpu_seconds = system.node_ids().into_iter().map(cpu_seconds).sum::<Result<_>>()?;
+    let cost = Cost { broker_cpu_seconds, ..cost };
     system.consume(topic)?.tally.check(Tally::of_numbered(1, size))?;
     Ok(Sample::new(seconds, cost))
 }

@@ -8,7 +8,7 @@ use super::bench::Purpose;
 use super::{Bench, Row, Side, Work};
 use crate::Result;
 use crate::meter::Cost;
-use crate::system::kafka::settings::{BULK, Tuning};
+use crate::system::kafka::settings::{BULK, QUICK_FAILOVER, Tuning};
 
 /// How long a JVM repeats a row before it is measured, at scale 1 and above.
 const NEW_JVM_WARM_UP: Duration = Duration::from_secs(30);
@@ -62,6 +62,7 @@ fn warm_up_and_run(row: &Row, bench: &mut Bench, needs_java_client: bool) -> Res
     let (plan, side, is_new) = (bench.plan, bench.side, !bench.has_cluster());
     let tunings = match side {
         Side::Kafka if plan.tries_tunings => row.tunings,
+        Side::Kafka if row.work == Work::Failover => QUICK_FAILOVER,
         Side::Kafka => &row.tunings[..1],
         Side::Logmill => &[BULK],
     };

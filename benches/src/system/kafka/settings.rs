@@ -206,9 +206,19 @@ pub const TUNED_JOB_LATENCY: &[Tuning] = &[
 ];
 
 /// The client's JVM options are those of each of the three instances.
-pub const DEFAULT_FAILOVER: &[Tuning] = &[Tuning {
-    name: "Streams' defaults",
-    parts: &[EXACTLY_ONCE, "producer.linger.ms=0 jvm.client=-Xms1g,-Xmx1g,-XX:+UseParallelGC"],
+const THREE_INSTANCES: &str = "producer.linger.ms=0 jvm.client=-Xms1g,-Xmx1g,-XX:+UseParallelGC";
+
+pub const DEFAULT_FAILOVER: &[Tuning] =
+    &[Tuning { name: "Streams' defaults", parts: &[EXACTLY_ONCE, THREE_INSTANCES] }];
+
+/// For a quick run, which has no time for the default of 45 s. Brokers allow no shorter session.
+pub const QUICK_FAILOVER: &[Tuning] = &[Tuning {
+    name: "session timeout 6 s",
+    parts: &[
+        EXACTLY_ONCE,
+        THREE_INSTANCES,
+        "streams.consumer.session.timeout.ms=6000 streams.consumer.heartbeat.interval.ms=1000",
+    ],
 }];
 
 const QUICK_START: &str = "

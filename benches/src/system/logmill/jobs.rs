@@ -82,14 +82,16 @@ impl Logmill {
         // Stores that are too small for a checkpoint were only in memory.
         let states = (1..=NODES).map(|id| self.data_directory(id).join("state"));
         states.filter(|state| state.exists()).try_for_each(fs::remove_dir_all)?;
-        let (seconds, mut cost) = meter(&[], || {
+        let ((seconds, broker_cpu_seconds), cost) = meter(&[], || {
             let start = Instant::now();
             self.launch()?;
             self.await_running_tasks(&job.name)?;
-            Ok(start.elapsed().as_secs_f64())
+            Ok((
+                start.elapsed().as_secs_f64(),
+                self.node_ids().into_iter().map(cpu_seconds).sum::<Result<_>>()?,
+            ))
         })?;
-        cost.broker_cpu_seconds = self.node_ids().into_iter().map(cpu_seconds).sum::<Result<_>>()?;
-        Ok((seconds, cost))
+        Ok((seconds, Cost { broker_cpu_seconds, ..cost }))
     }
 
     fn await_running_tasks(&self, job: &str) -> Result<()> {

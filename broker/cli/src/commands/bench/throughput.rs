@@ -20,7 +20,7 @@ pub(crate) struct Throughput {
     /// Use this topic, and leave it [default: a new one, deleted afterwards]
     #[arg(long, conflicts_with_all = ["partitions", "replicas"])]
     topic: Option<String>,
-    /// How many records to write
+    /// How many records to write. `consume --topic` writes none, and reads all
     #[arg(long, value_name = "N", default_value_t = 1_000_000)]
     records: u64,
     /// The size of each value
