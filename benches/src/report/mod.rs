@@ -106,13 +106,14 @@ impl RowReport {
 impl Report {
     /// Takes each result and failure of a later run in place of what that row had on that side.
     pub fn update(&mut self, later: Report) -> crate::Result<()> {
-        if (later.partitions, later.scale, &later.state_budget)
-            != (self.partitions, self.scale, &self.state_budget)
-        {
-            return Err("its --partitions, --scale or --state-budget differs from the first run's".into());
+        if (later.partitions, later.scale) != (self.partitions, self.scale) {
+            return Err("its --partitions or --scale differs from the first run's".into());
         }
         // Only Logmill's figures are set against the machine's limits.
         if later.rows.iter().any(|row| row.logmill.is_some()) {
+            if later.state_budget != self.state_budget {
+                return Err("its --state-budget differs from the first run's".into());
+            }
             let plain_loop =
                 later.machine.plain_loop_words_per_second.or(self.machine.plain_loop_words_per_second);
             self.machine = later.machine;

@@ -19,7 +19,7 @@ const MAX_STRANGER_FRAME_BYTES: usize = 8 << 10;
 /// Once this much of a frame has come, the rest needs room in the budget that all connections share.
 const UNBUDGETED_BYTES: usize = 2 << 20;
 const READ_AHEAD_BYTES: usize = 16 << 10;
-/// For the rest of a frame once it has begun, and for a write to make any progress.
+/// For the rest of a frame once it has begun, and for a write to get a megabyte further.
 const STALL_TIMEOUT: Duration = Duration::from_secs(120);
 /// For any progress on a frame that holds room, since other connections may be waiting for that.
 const ROOM_TIMEOUT: Duration = Duration::from_secs(15);

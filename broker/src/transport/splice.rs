@@ -34,7 +34,7 @@ const MAX_IDLE_PIPES: usize = 2;
 
 static ROOM: Semaphore = Semaphore::const_new(MAX_PIPES);
 static IDLE: Mutex<Vec<Pipe>> = Mutex::new(Vec::new());
-/// Some sandboxes do not allow lending.
+/// Some sandboxes do not allow lending, and some hosts no large pipes.
 static IS_FORBIDDEN: AtomicBool = AtomicBool::new(false);
 
 /// The writing side of a plain connection. Written bytes may wait for a flush.
@@ -101,9 +101,13 @@ impl Pipe {
         idle.or_else(|| {
             let _room = ROOM.try_acquire().ok()?;
             let (reader, writer) = io::pipe().ok()?;
+            let pipe = Self { reader, writer, _room };
             // SAFETY: the descriptor is open, and this command takes a plain number.
-            let size = unsafe { libc::fcntl(writer.as_raw_fd(), libc::F_SETPIPE_SZ, PIPE_BYTES) };
-            (size >= 0).then_some(Self { reader, writer, _room })
+            checked(unsafe { libc::fcntl(pipe.writer.as_raw_fd(), libc::F_SETPIPE_SZ, PIPE_BYTES) } as isize)
+                .ok()?;
+            // Once bytes count as written, it is too late to find that they cannot be moved.
+            pipe.empty_into(&pipe.writer, 0).ok()?;
+            Some(pipe)
         })
     }
 
@@ -130,18 +134,23 @@ impl Pipe {
                 libc::SPLICE_F_NONBLOCK,
             )
         };
-        if lent < 0 && matches!(io::Error::last_os_error().raw_os_error(), Some(libc::EPERM | libc::ENOSYS)) {
-            IS_FORBIDDEN.store(true, Relaxed);
-        }
-        Some((self, copied + usize::try_from(lent).ok().filter(|lent| *lent > 0)?))
+        Some((self, copied + checked(lent).ok().filter(|lent| *lent > 0)?))
     }
 
-    fn empty_into(&self, stream: &TcpStream, bytes: usize) -> io::Result<usize> {
-        let (from, to) = (self.reader.as_raw_fd(), stream.as_raw_fd());
+    fn empty_into(&self, to: &impl AsRawFd, bytes: usize) -> io::Result<usize> {
+        let (from, to) = (self.reader.as_raw_fd(), to.as_raw_fd());
         // SAFETY: both descriptors are open, and null stands for the offsets that neither has.
-        let moved = unsafe { libc::splice(from, null_mut(), to, null_mut(), bytes, libc::SPLICE_F_NONBLOCK) };
-        usize::try_from(moved).map_err(|_| io::Error::last_os_error())
+        checked(unsafe { libc::splice(from, null_mut(), to, null_mut(), bytes, libc::SPLICE_F_NONBLOCK) })
     }
+}
+
+/// The outcome of the system call that has just returned this.
+fn checked(returned: isize) -> io::Result<usize> {
+    usize::try_from(returned).map_err(|_| io::Error::last_os_error()).inspect_err(|error| {
+        if matches!(error.raw_os_error(), Some(libc::EPERM | libc::EACCES | libc::ENOSYS)) {
+            IS_FORBIDDEN.store(true, Relaxed);
+        }
+    })
 }
 
 #[cfg(test)]
@@ -218,7 +227,7 @@ mod tests {
             }
             stuck.push((splicer, near, far));
         }
-        assert!(send(&pieces).await.0 == whole);
+        assert!(send(&pieces).await == (whole.clone(), 0));
         drop(stuck);
         let (received, spliced_again) = send(&pieces).await;
         assert!(received == whole);

@@ -53,7 +53,8 @@ pub struct SegmentInfo {
 
 /// Reads a log. Clones are cheap, and follow the log through every change.
 ///
-/// Every entry is checked against its checksum, and borrows its bytes from the segment's map. A read
+/// Every entry borrows its bytes from the segment's map, and is checked against its checksum unless
+/// [`Recovered::replay`](crate::Recovered::replay) knows it to be intact. A read
 /// may wait for the disk, but never makes the writer wait. It sees entries as soon as they are
 /// appended, so callers bound it by `through_index`, usually the commit index.
 #[derive(Clone, Debug)]

@@ -69,7 +69,7 @@ impl Frames {
         Ok(Some(Frame { header, position }))
     }
 
-    /// Verifies a frame's body and borrows it.
+    /// Borrows a frame's body, once that is verified.
     pub fn entry(&self, frame: &Frame) -> Result<Entry> {
         let (index, position) = (frame.header.entry.index, frame.position);
         self.load(position..position + frame.header.frame_bytes())?;

@@ -5,6 +5,7 @@ pub(super) mod database;
 mod global;
 mod pool;
 mod requests;
+mod rest;
 mod supervisor;
 mod worker;
 

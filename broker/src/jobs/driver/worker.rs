@@ -18,6 +18,7 @@ use super::{
     crashes::{Crashes, Whereabouts},
     local_log,
     requests::Errands,
+    rest,
 };
 use crate::{
     error::unavailable,
@@ -33,11 +34,6 @@ use crate::{
 
 /// How long a busy worker keeps its lane before the others have a turn.
 const TURN: Duration = Duration::from_millis(4);
-/// The longest that a standby which has yet to catch up rests between turns, while it has no leader or a task on
-/// this node waits for its store. It is only slowed, because that task may need it to free memory.
-const STANDBY_REST: Duration = Duration::from_millis(400);
-/// How often a resting standby looks whether it can go on.
-const REST_STEP: Duration = Duration::from_millis(50);
 const QUEUED_QUESTIONS: usize = 256;
 
 /// Tried after each turn, until it says that it is done.
@@ -141,9 +137,9 @@ impl Launch {
         drop(starting);
         let (mut look_around, mut has_caught_up) = (true, false);
         let leader_restored_at = &node.jobs.running.leader_restored_at;
-        let can_wait = |view: &View| {
-            let is_recent = |at: Instant| at.elapsed() < 2 * REST_STEP;
-            !view.leading && (view.leader.is_none() || leader_restored_at.lock().is_some_and(is_recent))
+        let started = driver.started;
+        let can_rest = |view: &View| {
+            rest::is_due(view, started.elapsed(), leader_restored_at.lock().map(|at| at.elapsed()))
         };
         while let Some(working) = self.tenure.work() {
             // Questions are taken first, so that each sees the orders that were given before it was asked.
@@ -175,11 +171,20 @@ impl Launch {
                 *leader_restored_at.lock() = Some(Instant::now());
             }
             let wait = match next {
-                Next::Now if is_restoring && can_wait(&view) => {
-                    rest_while(&mut views, can_wait).await;
-                    continue;
-                }
                 Next::Now => {
+                    let until = Instant::now() + rest::LONGEST;
+                    while is_restoring
+                        && can_rest(&views.borrow())
+                        && Instant::now() < until
+                        && answered.is_empty()
+                        && self.questions.is_empty()
+                    {
+                        tokio::select! {
+                            () = self.tenure.ended.cancelled() => break,
+                            Ok(()) = views.changed() => {}
+                            () = tokio::time::sleep(rest::STEP) => {}
+                        }
+                    }
                     tokio::task::yield_now().await;
                     continue;
                 }
@@ -202,17 +207,6 @@ impl Launch {
             }
         }
     }
-}
-
-async fn rest_while(views: &mut watch::Receiver<View>, can_wait: impl Fn(&View) -> bool) {
-    let began = Instant::now();
-    while began.elapsed() < STANDBY_REST && can_wait(&views.borrow()) {
-        tokio::select! {
-            Ok(()) = views.changed() => {}
-            () = tokio::time::sleep(REST_STEP) => {}
-        }
-    }
-    tokio::task::yield_now().await;
 }
 
 fn publish(worker: &mut Worker, figures: &mut Figures) {
