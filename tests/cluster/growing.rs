@@ -109,6 +109,8 @@ async fn a_node_joins_without_waiting_for_a_slow_move() {
     cluster.add_node(&[]);
     cluster.wait_healthy().await;
     admin.alter_topic("t", TopicChanges::new().replicas(2)).await.unwrap();
+    // Not even before the move has begun is it safe to stop the node with the only copy.
+    assert!(!admin.cluster_status().await.unwrap().healthy);
     let moving = |status: &ClusterStatus| status.moving_partitions == 1;
     eventually("the move begins", async || once(admin.cluster_status().await.unwrap(), moving)).await;
 

@@ -147,7 +147,7 @@ fn repaired(
 ) -> Vec<NodeId> {
     let must_go =
         |node: &NodeId| seen.dead.contains(node) || edit.nodes.get(node).is_none_or(|node| node.leaving);
-    let wanted = (topic.replicas as usize).min(edit.staying_nodes().count()).max(1);
+    let wanted = edit.wanted_replicas(topic);
     let mut nodes: Vec<_> = before.iter().copied().filter(|node| !must_go(node)).collect();
     while nodes.len() > wanted
         && let Some(position) = loads.best_removal(topic.id, &nodes)

@@ -11,7 +11,6 @@ use crate::{
 };
 
 const DEFAULT_PARTITIONS: u32 = 4;
-const DEFAULT_REPLICAS: u32 = 3;
 const MAX_TOPIC_PARTITIONS: u32 = 10_000;
 const MAX_CLUSTER_PARTITIONS: usize = 50_000;
 const MAX_NAME_BYTES: usize = 249;
@@ -173,18 +172,6 @@ impl Edit {
             "{replicas} replicas cannot be placed on {nodes} nodes; ask for 1 to {nodes}, or add nodes"
         );
         Err(Error::new(ErrorCode::InvalidReplicas, message))
-    }
-
-    pub(super) fn default_replicas(&self) -> u32 {
-        DEFAULT_REPLICAS.min(self.staying_nodes().count() as u32)
-    }
-
-    pub(super) fn staying_nodes(&self) -> impl Iterator<Item = NodeId> {
-        self.nodes.iter().filter(|(_, node)| !node.leaving).map(|(id, _)| *id)
-    }
-
-    pub(super) fn followed_by(&self, topic: &Topic) -> Option<&Arc<Topic>> {
-        self.topic_by_id(topic.follows?)
     }
 
     /// Changes where one partition lives.

@@ -19,6 +19,7 @@ use crate::{
 };
 
 const RECORD_VERSION: u8 = 1;
+const DEFAULT_REPLICAS: u32 = 3;
 const REMEMBERED_WRITES: usize = 256;
 /// Further nodes follow the controller's log without voting.
 pub(super) const MAX_CONTROLLER_VOTERS: usize = 5;
@@ -190,6 +191,35 @@ impl Metadata {
     /// The controller, then every partition.
     pub fn groups(&self) -> impl Iterator<Item = (PartitionId, &Placement)> {
         std::iter::once((PartitionId::CONTROLLER, &self.cluster.controller)).chain(self.partitions())
+    }
+
+    pub(super) fn staying_nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.nodes.iter().filter(|(_, node)| !node.leaving).map(|(id, _)| *id)
+    }
+
+    pub(super) fn default_replicas(&self) -> u32 {
+        DEFAULT_REPLICAS.min(self.staying_nodes().count() as u32)
+    }
+
+    pub(super) fn followed_by(&self, topic: &Topic) -> Option<&Arc<Topic>> {
+        self.topic_by_id(topic.follows?)
+    }
+
+    /// How many replicas the balancer gives a partition of this topic, unless that follows another.
+    pub(super) fn wanted_replicas(&self, topic: &Topic) -> usize {
+        let asked =
+            if topic.kind == TopicKind::Coordinator { self.default_replicas() } else { topic.replicas };
+        (asked as usize).min(self.staying_nodes().count()).max(1)
+    }
+
+    /// The partitions that the balancer has yet to give further replicas. Those that follow one get theirs with it.
+    pub fn short_of_replicas(&self) -> impl Iterator<Item = PartitionId> {
+        self.topics_by_id.values().flat_map(|topic| {
+            let followed = self.followed_by(topic).map_or(0, |followed| followed.partitions.len());
+            let (own, wanted) =
+                (topic.partition_ids().zip(&topic.partitions).skip(followed), self.wanted_replicas(topic));
+            own.filter(move |(_, placement)| placement.replicas.len() < wanted).map(|(id, _)| id)
+        })
     }
 
     /// A partition's name for people.

@@ -124,6 +124,7 @@ impl Broker {
             }
             groups.iter().filter(|id| **id != PartitionId::CONTROLLER).count() as u32
         };
+        report(metadata.short_of_replicas().collect(), "replicas are yet to be added");
         let counts = (
             report(leaderless, "no leader"),
             report(behind, "a replica is down or behind"),
