@@ -7,7 +7,7 @@ use std::{
     fs,
     net::SocketAddr,
     sync::{Arc, Mutex},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use tokio::{
@@ -17,7 +17,7 @@ use tokio::{
         tcp::{ReadHalf, WriteHalf},
     },
     sync::watch,
-    task::JoinSet,
+    task::{JoinSet, spawn_blocking},
 };
 
 /// The party that stands for all clients. The others are the nodes, by id.
@@ -40,6 +40,10 @@ pub enum Cut {
 type Cuts = BTreeMap<(u32, u32), Cut>;
 type Processes = Arc<Mutex<BTreeMap<u32, u32>>>;
 
+/// The machine's table of connections, and when reading it began. Reading it is slow, so one reading serves all who
+/// wait. Otherwise nodes on a busy machine give up and call again faster than they can be told apart.
+static SOCKETS: tokio::sync::Mutex<Option<(Instant, String)>> = tokio::sync::Mutex::const_new(None);
+
 #[derive(Default)]
 pub struct Network {
     cuts: watch::Sender<Cuts>,
@@ -61,7 +65,7 @@ impl Network {
                 let (cuts, processes) = (cuts.clone(), processes.clone());
                 connections.spawn(async move {
                     let callee = TcpStream::connect(target).await.ok()?;
-                    let from = if for_peers { owner(source, address, &processes)? } else { CLIENTS };
+                    let from = if for_peers { owner(source, address, processes).await? } else { CLIENTS };
                     relay(caller, callee, (from, node), cuts).await
                 });
             }
@@ -83,19 +87,33 @@ impl Network {
 }
 
 /// The node that has the connection between these addresses.
-fn owner(source: SocketAddr, proxy: SocketAddr, processes: &Processes) -> Option<u32> {
+async fn owner(source: SocketAddr, proxy: SocketAddr, processes: Processes) -> Option<u32> {
+    let socket = std::path::PathBuf::from(format!("socket:[{}]", inode(source, proxy).await?));
+    let has_socket = move |pid: u32| {
+        let mut descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+        descriptors.any(|descriptor| fs::read_link(descriptor.path()).is_ok_and(|open| open == socket))
+    };
+    let processes = processes.lock().unwrap().clone();
+    spawn_blocking(move || processes.into_iter().find(|(_, pid)| has_socket(*pid)))
+        .await
+        .ok()?
+        .map(|(node, _)| node)
+}
+
+/// That of the caller's socket, unless it has been closed.
+async fn inode(source: SocketAddr, proxy: SocketAddr) -> Option<u64> {
     let hex = |address: SocketAddr| match address {
         SocketAddr::V4(v4) => format!("{:08X}:{:04X}", u32::from_ne_bytes(v4.ip().octets()), v4.port()),
         SocketAddr::V6(_) => unreachable!("nodes listen on IPv4"),
     };
-    let (sockets, ends) = (fs::read_to_string("/proc/net/tcp").ok()?, [hex(source), hex(proxy)].join(" "));
-    let inode = sockets.lines().find(|line| line.contains(&ends))?.split_whitespace().nth(9)?;
-    let socket = std::path::PathBuf::from(format!("socket:[{inode}]"));
-    let has_socket = |pid: u32| {
-        let mut descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-        descriptors.any(|descriptor| fs::read_link(descriptor.path()).is_ok_and(|open| open == socket))
-    };
-    processes.lock().unwrap().iter().find(|(_, pid)| has_socket(**pid)).map(|(node, _)| *node)
+    let (asked, ends) = (Instant::now(), [hex(source), hex(proxy)].join(" "));
+    let mut sockets = SOCKETS.lock().await;
+    if sockets.as_ref().is_none_or(|(read, _)| *read < asked) {
+        let read = || fs::read_to_string("/proc/net/tcp").ok();
+        *sockets = Some((Instant::now(), spawn_blocking(read).await.ok()??));
+    }
+    let (_, table) = sockets.as_ref()?;
+    table[table.find(&ends)?..].split_whitespace().nth(8)?.parse().ok().filter(|inode| *inode != 0)
 }
 
 async fn relay(
