@@ -84,14 +84,17 @@ pub const THROUGHPUT: &[Tuning] = &[
     },
 ];
 
-pub const SYNCED_THROUGHPUT: &[Tuning] = &[
-    Tuning { name: "4 fetchers, linger 100 ms", parts: &[SYNCING, FOUR_FETCHERS, WIDE, LONG_LINGER] },
-    Tuning { name: "1 fetcher, linger 100 ms", parts: &[SYNCING, WIDE, LONG_LINGER] },
-    Tuning {
-        name: "4 fetchers, 128 KiB batches",
-        parts: &[SYNCING, FOUR_FETCHERS, WIDE, "producer.batch.size=131072"],
-    },
-];
+const SYNCED_LARGE: Tuning =
+    Tuning { name: "4 fetchers, linger 100 ms", parts: &[SYNCING, FOUR_FETCHERS, WIDE, LONG_LINGER] };
+const SYNCED_ONE_FETCHER: Tuning =
+    Tuning { name: "1 fetcher, linger 100 ms", parts: &[SYNCING, WIDE, LONG_LINGER] };
+const SYNCED_SMALL: Tuning = Tuning {
+    name: "4 fetchers, 128 KiB batches",
+    parts: &[SYNCING, FOUR_FETCHERS, WIDE, "producer.batch.size=131072"],
+};
+
+/// A quick run has only the first. Over 256 partitions the others can take minutes.
+pub const SYNCED_THROUGHPUT: &[Tuning] = &[SYNCED_SMALL, SYNCED_LARGE, SYNCED_ONE_FETCHER];
 
 pub const LATENCY: &[Tuning] = &[
     Tuning { name: "no linger", parts: &[PROMPT] },
