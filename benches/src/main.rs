@@ -38,7 +38,7 @@ type Result<T> = std::result::Result<T, Error>;
 struct Arguments {
     /// The rows, or the first words of several, such as nexmark [default: all that are side by side]
     rows: Vec<String>,
-    /// A quarter of the data (of failover a sixteenth, of large-state a hundredth), one run, and one tuning of Kafka
+    /// A quarter of the data (of large-state, a hundredth), one run, and one tuning of Kafka
     #[arg(long)]
     quick: bool,
     /// Measured runs of each row, after the warm-up [default: 3]

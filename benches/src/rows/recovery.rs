@@ -31,9 +31,7 @@ fn fill(bench: &mut Bench, job: &Job, table: Table) -> Result<()> {
 }
 
 pub fn failover(shape: &Shape) -> Prepared {
-    // A smaller run shrinks the table twice over, since loading it takes Kafka Streams most of a minute.
-    let rows = (shape.scaled(1_000_000) as f64 * shape.scale.min(1.0)) as u64;
-    let table = Table { rows: rows.max(FEWEST_ROWS), row_bytes: 1000 };
+    let table = Table { rows: shape.scaled(1_000_000).max(FEWEST_ROWS), row_bytes: 1000 };
     Prepared::new(table.rows, move |bench| {
         let job = join_job(bench)?;
         bench.system()?.start_spread_job(&job)?;
