@@ -122,6 +122,11 @@ impl Host {
         Ok(())
     }
 
+    /// Whether the task could go on without more input.
+    pub fn has_backlog(&self) -> bool {
+        self.last_run != Run::Waiting
+    }
+
     /// Whether it is time to commit, given the last commit.
     pub fn wants_commit(&mut self, last: &Summary, now: Now) -> bool {
         let is_due = match self.last_run {

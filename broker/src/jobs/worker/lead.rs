@@ -24,6 +24,9 @@ use crate::{
 /// How long after a delivery an idle task commits just to say so, in milliseconds. Compaction waits for that.
 const MARK_DELAY: i64 = 50;
 const TRIM_INTERVAL: i64 = 1000;
+/// A task with no backlog gathers input until its last outputs are delivered, so that a busy cluster gets fewer and
+/// larger commits. It waits only this long after its last commit, or one dead destination would hold up the others.
+pub const LONGEST_GATHERING: i64 = 50;
 
 pub struct Lead {
     pub owner: u64,
@@ -40,6 +43,7 @@ pub struct Lead {
     recorded_delivery: u64,
     mark_at: Option<i64>,
     flight: Option<Flight>,
+    gather_until: i64,
     /// The commit whose positions the repartition topics were last trimmed to.
     trimmed_index: u64,
     trim_at: i64,
@@ -95,6 +99,7 @@ impl Lead {
             recorded_delivery: last.delivered_through,
             mark_at: None,
             flight: None,
+            gather_until: i64::MIN,
             trimmed_index: 0,
             trim_at: i64::MIN,
             failure: None,
@@ -141,7 +146,10 @@ impl Lead {
     pub fn run_task(&mut self, step: &mut Step<'_>, store: &mut Store) -> Result<(), Ending> {
         let Some(host) = self.host.as_mut().filter(|_| !self.outbox.is_full()) else { return Ok(()) };
         host.run(step, store)?;
-        if self.flight.is_none() && host.feed.has_started() && host.wants_commit(&self.summary, step.now) {
+        let is_wanted =
+            self.flight.is_none() && host.feed.has_started() && host.wants_commit(&self.summary, step.now);
+        if is_wanted && (host.has_backlog() || self.outbox.is_empty() || step.is_due(self.gather_until)) {
+            self.gather_until = step.now.steady + LONGEST_GATHERING;
             let sealed = host.seal(step, store, &self.summary)?;
             self.propose(step, sealed);
         }

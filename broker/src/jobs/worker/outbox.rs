@@ -104,6 +104,10 @@ impl Outbox {
         self.bytes
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.bytes == 0
+    }
+
     pub fn is_full(&self) -> bool {
         self.bytes >= FULL_BYTES
     }

@@ -110,7 +110,7 @@ pub enum Run {
     Busy,
     /// A commit, before the next step.
     CommitDue,
-    /// More input, or its [deadline](super::Task::deadline). Commit now if it has changes.
+    /// More input, or its [deadline](super::Task::deadline). Commit soon if it has changes.
     Waiting,
 }
 
