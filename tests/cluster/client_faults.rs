@@ -149,6 +149,37 @@ async fn batches_whose_answers_are_lost_get_their_original_offsets() {
 }
 
 #[tokio::test]
+async fn with_many_busy_partitions_records_gather_behind_one_unanswered_batch() {
+    const PARTITIONS: u32 = 40;
+    let relayed = Relayed::start().await;
+    let client = connect(&relayed.address).await;
+    create(&client, "t", PARTITIONS).await;
+    let sender = client.producer().build().await.unwrap().topic::<(), i64>("t").await.unwrap();
+    let send_to = async |partition| sender.send_record(Outgoing::new(&(), &0).partition(partition)).await;
+    send_to(0).await.unwrap().await.unwrap();
+
+    relayed.deaf.send_replace(true);
+    for partition in (0..PARTITIONS).rev() {
+        send_to(partition).await.unwrap();
+    }
+    for _ in 0..3 {
+        // Asking the node also gives the producer its turn to send.
+        relayed.await_end_offset(2).await;
+        send_to(0).await.unwrap();
+    }
+    relayed.deaf.send_replace(false);
+    within(sender.producer().flush()).await.unwrap();
+
+    let mut consumer = client.consumer().stop_at_end().build_raw();
+    consumer.assign_topic("t").await.unwrap();
+    let mut sizes = Vec::new();
+    while let Some(batch) = within(consumer.next_batch()).await.unwrap() {
+        sizes.extend((batch.partition() == 0).then(|| batch.iter().count()));
+    }
+    assert_eq!(sizes, [1, 1, 3]);
+}
+
+#[tokio::test]
 async fn a_timeout_says_which_records_may_have_been_written() {
     let relayed = Relayed::start().await;
     let patient = connect(&relayed.address).await;

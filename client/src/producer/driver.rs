@@ -19,6 +19,9 @@ use crate::{Error, Result, TopicPartition};
 
 /// A batch that is not full waits while this many are ahead of it, and so grows with the load.
 const SMALL_BATCHES_AHEAD: usize = 2;
+/// When more partitions than this have unsettled records, it waits while any is ahead. That can add a round trip,
+/// but each batch costs a sync on every replica, and so many of them would queue for longer.
+const MANY_PARTITIONS: usize = 32;
 /// After this long without an answer, and as often again, look for another leader.
 const STALL: Duration = Duration::from_millis(500);
 
@@ -249,13 +252,14 @@ impl Driver {
         let failed =
             failed.map(|error| (Instant::now(), error.context("the record's transaction has failed")));
         let missing = mem::take(&mut self.missing);
+        let most_ahead = if self.active.len() > MANY_PARTITIONS { 1 } else { SMALL_BATCHES_AHEAD };
         let mut lingering = None;
         self.active.retain(|&lane| {
             let (partition, queue) = (&mut self.partitions[lane], &mut buffer.queues[lane]);
             let doomed = failed.as_ref().or(missing.get(&partition.topic));
             let due = queue.due().is_some_and(|due| due <= now);
             while let Some(parcel) =
-                queue.take(now, doomed.is_some() || (due && partition.lane.len() < SMALL_BATCHES_AHEAD))
+                queue.take(now, doomed.is_some() || (due && partition.lane.len() < most_ahead))
             {
                 partition.lane.push(parcel);
             }
