@@ -103,8 +103,10 @@ impl Pipe {
             let (reader, writer) = io::pipe().ok()?;
             let pipe = Self { reader, writer, _room };
             // SAFETY: the descriptor is open, and this command takes a plain number.
-            checked(unsafe { libc::fcntl(pipe.writer.as_raw_fd(), libc::F_SETPIPE_SZ, PIPE_BYTES) } as isize)
-                .ok()?;
+            if unsafe { libc::fcntl(pipe.writer.as_raw_fd(), libc::F_SETPIPE_SZ, PIPE_BYTES) } < 0 {
+                // Here EPERM may pass: all of the user's processes share one allowance for pipes.
+                return None;
+            }
             // Once bytes count as written, it is too late to find that they cannot be moved.
             pipe.empty_into(&pipe.writer, 0).ok()?;
             Some(pipe)
