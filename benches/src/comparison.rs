@@ -1,6 +1,7 @@
 //! One whole run: the machine's limits, Logmill's rows, Kafka's, and what Logmill does alone.
 
 use std::fs;
+use std::time::Instant;
 
 use crate::alone::{growth, idle, large_state};
 use crate::directory::{self, in_empty_directory};
@@ -48,11 +49,13 @@ impl<'a> Comparison<'a> {
                 .iter()
                 .position(|earlier| side == Side::Logmill && earlier.work == row.work);
             let shared = twin.and_then(|twin| self.report.rows[twin].logmill.clone());
+            let began = Instant::now();
             match (shared.map_or_else(|| measure(row, &mut bench), Ok), side) {
                 (Ok(measured), Side::Logmill) => self.report.rows[index].logmill = Some(measured),
                 (Ok(measured), Side::Kafka) => self.report.rows[index].kafka = Some(measured),
                 (Err(error), _) => self.note_failure(row.name, side, &error)?,
             }
+            eprintln!("{side:?}, {}: took {:.0} s", row.name, began.elapsed().as_secs_f64());
             self.save()?;
         }
         drop(bench);

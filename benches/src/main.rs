@@ -38,7 +38,7 @@ type Result<T> = std::result::Result<T, Error>;
 struct Arguments {
     /// The rows, or the first words of several, such as nexmark [default: all that are side by side]
     rows: Vec<String>,
-    /// A quarter of the data (of large-state, a hundredth), one run, and one tuning of Kafka
+    /// A quarter of the data (of failover and large-state, less), one run, and one tuning of Kafka
     #[arg(long)]
     quick: bool,
     /// Measured runs of each row, after the warm-up [default: 3]
@@ -146,7 +146,7 @@ fn compare(arguments: &Arguments) -> Result<Report> {
     let plan = Plan {
         shape: Shape::new(arguments.partitions, scale_or(0.25))?,
         runs: arguments.runs.unwrap_or(if arguments.quick { 1 } else { 3 }) as usize,
-        tries_tunings: !arguments.quick,
+        is_quick: arguments.quick,
         cache: arguments.directory.canonicalize()?,
         kafka_version: arguments.kafka_version.clone(),
         state_budget: arguments.state_budget.clone(),

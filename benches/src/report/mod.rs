@@ -111,9 +111,10 @@ impl Report {
         }
         // Only Logmill's figures are set against the machine's limits.
         if later.rows.iter().any(|row| row.logmill.is_some()) {
-            if later.state_budget != self.state_budget {
-                return Err("its --state-budget differs from the first run's".into());
+            if later.state_budget != self.state_budget && self.rows.iter().any(|row| row.logmill.is_some()) {
+                return Err("its --state-budget differs from that of Logmill's earlier results".into());
             }
+            self.state_budget = later.state_budget;
             let plain_loop =
                 later.machine.plain_loop_words_per_second.or(self.machine.plain_loop_words_per_second);
             self.machine = later.machine;
@@ -233,6 +234,19 @@ mod tests {
         assert_eq!(Vec::from_iter(report.rows.iter().map(|row| row.ratio)), [Some(3.0), Some(2.0)]);
         assert_eq!(report.machine.cores, 0);
         assert!(report.update(Report { scale: 0.5, ..Report::default() }).is_err());
+    }
+
+    #[test]
+    fn state_budgets_must_agree_only_among_logmills_results() {
+        let with_budget = |budget: &str| Report {
+            state_budget: budget.to_owned(),
+            ..judged(&["consume-tail"], |_| [&[8.0], &[1.0]])
+        };
+        let mut report = with_budget("1GiB");
+        report.rows[0].logmill = None;
+        report.update(with_budget("256MiB")).unwrap();
+        assert_eq!(report.state_budget, "256MiB");
+        assert!(report.update(with_budget("1GiB")).is_err());
     }
 
     #[test]

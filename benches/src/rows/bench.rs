@@ -28,8 +28,8 @@ pub enum Side {
 pub struct Plan {
     pub shape: Shape,
     pub runs: usize,
-    /// Otherwise Kafka gets each row's first tuning.
-    pub tries_tunings: bool,
+    /// Kafka gets each row's first tuning, and the slowest rows take short cuts.
+    pub is_quick: bool,
     pub cache: PathBuf,
     pub kafka_version: String,
     pub state_budget: String,

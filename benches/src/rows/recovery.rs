@@ -6,12 +6,11 @@ use std::time::{Duration, Instant};
 
 use super::jobs::with_empty_inputs;
 use super::work::Prepared;
-use super::{Bench, Sample};
+use super::{Bench, Plan, Sample};
 use crate::Result;
 use crate::meter::{Cost, cpu_seconds, memory_bytes, meter};
 use crate::system::Job;
 use crate::system::request::{Flow, Request, Resumed, Tally};
-use crate::workloads::Shape;
 use crate::workloads::operators::Table;
 
 const LOOKUPS_PER_SECOND: u64 = 1000;
@@ -30,8 +29,10 @@ fn fill(bench: &mut Bench, job: &Job, table: Table) -> Result<()> {
     bench.system()?.await_job(job)
 }
 
-pub fn failover(shape: &Shape) -> Prepared {
-    let table = Table { rows: shape.scaled(1_000_000).max(FEWEST_ROWS), row_bytes: 1000 };
+pub fn failover(plan: &Plan) -> Prepared {
+    // New instances of Kafka Streams can take minutes to load even a quarter of the full table.
+    let rows = if plan.is_quick { 40_000 } else { 1_000_000 };
+    let table = Table { rows: plan.shape.scaled(rows).max(FEWEST_ROWS), row_bytes: 1000 };
     Prepared::new(table.rows, move |bench| {
         let job = join_job(bench)?;
         bench.system()?.start_spread_job(&job)?;

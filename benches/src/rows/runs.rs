@@ -61,7 +61,7 @@ pub fn measure(row: &Row, bench: &mut Bench) -> Result<Measured> {
 fn warm_up_and_run(row: &Row, bench: &mut Bench, needs_java_client: bool) -> Result<Measured> {
     let (plan, side, is_new) = (bench.plan, bench.side, !bench.has_cluster());
     let tunings = match side {
-        Side::Kafka if plan.tries_tunings => row.tunings,
+        Side::Kafka if !plan.is_quick => row.tunings,
         Side::Kafka if row.work == Work::Failover => QUICK_FAILOVER,
         Side::Kafka => &row.tunings[..1],
         Side::Logmill => &[BULK],

@@ -7,6 +7,7 @@ use std::time::Instant;
 use serde::Deserialize;
 use serde_json::json;
 
+use super::bench::Purpose;
 use super::work::Prepared;
 use super::{Bench, KILOBYTE, Sample};
 use crate::Result;
@@ -21,7 +22,9 @@ const UNMEASURED_RECORDS: u64 = STEADY_RATE / 2;
 
 pub fn produce(records: u64, size: usize, partitions: u32, round_robin: bool) -> Prepared {
     Prepared::new(records, move |bench| {
-        let topic = bench.topic_with("records", partitions)?;
+        // A few partitions warm the same code, and a cold JVM takes most of a minute over 256.
+        let is_brief = bench.plan.is_quick && bench.purpose == Purpose::WarmUp;
+        let topic = if is_brief { bench.topic("records") } else { bench.topic_with("records", partitions) }?;
         let request = Request::PrimedProduce(Flood { topic: topic.clone(), records, size, round_robin });
         let (timed, cost) = bench.meter(|system| system.ask::<Timed>(&request))?;
         read_back_and_delete(bench, &topic)?.check(Tally::of_numbered(records, size))?;

@@ -117,7 +117,7 @@ impl Work {
             Self::Nexmark(query) => jobs::throughput(bench, nexmark::workload(query, shape)?),
             Self::JobLatency => Ok(jobs::latency(shape)),
             Self::Restore => recovery::restore(bench),
-            Self::Failover => Ok(recovery::failover(shape)),
+            Self::Failover => Ok(recovery::failover(plan)),
             Self::Start => Ok(Prepared::new(1, recovery::start)),
             Self::IdleMemory => Ok(Prepared::new(1, recovery::idle_memory)),
         }

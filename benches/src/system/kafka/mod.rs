@@ -4,6 +4,7 @@ pub mod driver;
 pub mod jars;
 pub mod settings;
 
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -137,12 +138,20 @@ impl System for Kafka {
     }
 
     fn start_spread_job(&mut self, job: &Job) -> Result<()> {
-        for number in 1..=NODES {
+        // Started together, they share one rebalance.
+        let launch = |number| {
             let home = self.directory.join(format!("instance-{number}"));
             let mut instance = Driver::start(&self.jars, &self.brokers, &home, &self.settings)?;
-            instance.tell(&about(job, "launch-job"))?;
-            self.instances.push(instance);
-        }
+            instance.tell(&about(job, "launch-job")).map(|()| instance)
+        };
+        let instances = thread::scope(|scope| {
+            let launch = |number| scope.spawn(move || launch(number).map_err(|error| error.to_string()));
+            let launches: Vec<_> = (1..=NODES).map(launch).collect();
+            let finished =
+                launches.into_iter().map(|launch| launch.join().unwrap_or_else(|panic| resume_unwind(panic)));
+            finished.collect::<std::result::Result<_, String>>()
+        });
+        self.instances = instances?;
         let began = Instant::now();
         while self.running_tasks()?.contains(&0) {
             if began.elapsed() > SPREAD_LIMIT {

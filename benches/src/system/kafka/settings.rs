@@ -53,6 +53,7 @@ const BASE: &str = "
     server.offsets.topic.num.partitions=3 server.transaction.state.log.num.partitions=3
     server.group.initial.rebalance.delay.ms=500
     server.add.partitions.to.txn.retry.backoff.ms=2 server.add.partitions.to.txn.retry.backoff.max.ms=2000
+    server.transaction.abort.timed.out.transaction.cleanup.interval.ms=1000
     server.log.segment.delete.delay.ms=500 server.log.initial.task.delay.ms=0
     server.socket.send.buffer.bytes=-1 server.socket.receive.buffer.bytes=-1
     server.replica.socket.receive.buffer.bytes=-1
@@ -68,7 +69,9 @@ const SYNCING: &str = "topic.flush.messages=1";
 const FOUR_FETCHERS: &str = "broker.num.replica.fetchers=4";
 /// Room for several batches of each of 256 partitions, and requests that can carry them.
 const WIDE: &str = "producer.buffer.memory=536870912 producer.max.request.size=33554432";
-const LONG_LINGER: &str = "producer.linger.ms=100";
+/// Long enough to fill a batch for each of 256 partitions. Small batches, each synced, can take minutes.
+const LONG_LINGER: &str = "producer.linger.ms=1000";
+const SMALLER_BATCHES: &str = "producer.batch.size=131072";
 const PROMPT: &str = "producer.linger.ms=0 producer.batch.size=16384";
 
 pub const BULK: Tuning = Tuning { name: "large batches", parts: &[] };
@@ -84,17 +87,15 @@ pub const THROUGHPUT: &[Tuning] = &[
     },
 ];
 
-const SYNCED_LARGE: Tuning =
-    Tuning { name: "4 fetchers, linger 100 ms", parts: &[SYNCING, FOUR_FETCHERS, WIDE, LONG_LINGER] };
-const SYNCED_ONE_FETCHER: Tuning =
-    Tuning { name: "1 fetcher, linger 100 ms", parts: &[SYNCING, WIDE, LONG_LINGER] };
-const SYNCED_SMALL: Tuning = Tuning {
-    name: "4 fetchers, 128 KiB batches",
-    parts: &[SYNCING, FOUR_FETCHERS, WIDE, "producer.batch.size=131072"],
-};
-
-/// A quick run has only the first. Over 256 partitions the others can take minutes.
-pub const SYNCED_THROUGHPUT: &[Tuning] = &[SYNCED_SMALL, SYNCED_LARGE, SYNCED_ONE_FETCHER];
+pub const SYNCED_THROUGHPUT: &[Tuning] = &[
+    Tuning { name: "4 fetchers, linger 1 s", parts: &[SYNCING, FOUR_FETCHERS, WIDE, LONG_LINGER] },
+    Tuning { name: "1 fetcher, linger 1 s", parts: &[SYNCING, WIDE, LONG_LINGER] },
+    Tuning {
+        name: "4 fetchers, 128 KiB batches, linger 1 s",
+        parts: &[SYNCING, FOUR_FETCHERS, WIDE, SMALLER_BATCHES, LONG_LINGER],
+    },
+    Tuning { name: "4 fetchers, 128 KiB batches", parts: &[SYNCING, FOUR_FETCHERS, WIDE, SMALLER_BATCHES] },
+];
 
 pub const LATENCY: &[Tuning] = &[
     Tuning { name: "no linger", parts: &[PROMPT] },
@@ -214,13 +215,17 @@ const THREE_INSTANCES: &str = "producer.linger.ms=0 jvm.client=-Xms1g,-Xmx1g,-XX
 pub const DEFAULT_FAILOVER: &[Tuning] =
     &[Tuning { name: "Streams' defaults", parts: &[EXACTLY_ONCE, THREE_INSTANCES] }];
 
-/// For a quick run, which has no time for the default of 45 s. Brokers allow no shorter session.
+/// For a quick run, which has no time for the default of 45 s. Brokers allow no shorter session. The instances end
+/// before a second compiler would pay off, and a fetch that waits on the empty stream holds up the table.
 pub const QUICK_FAILOVER: &[Tuning] = &[Tuning {
     name: "session timeout 6 s",
     parts: &[
         EXACTLY_ONCE,
         THREE_INSTANCES,
-        "streams.consumer.session.timeout.ms=6000 streams.consumer.heartbeat.interval.ms=1000",
+        QUICK_RETRIES,
+        "streams.consumer.session.timeout.ms=6000 streams.consumer.heartbeat.interval.ms=1000
+        streams.consumer.fetch.max.wait.ms=50 streams.commit.interval.ms=500
+        jvm.client=-Xms1g,-Xmx1g,-XX:+UseParallelGC,-XX:TieredStopAtLevel=1",
     ],
 }];
 
